@@ -7,10 +7,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  # To tell a new pod from one that has lost its readiness.
+  # To tell a new pod from one that has lost its readiness, and to see it before its slice does.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -11,15 +11,17 @@ use kube::Resource;
 use kube::core::DeserializeGuard;
 use tokio::sync::mpsc;
 
-use super::revision::Revision;
+use super::revision::{Digest, Revision};
+use super::scout::{Scout, Scouting};
 use super::sidecar::Sidecars;
 use super::slices::{Slices, TYPE_LABEL};
 use super::{Error, Knative, bear_with};
 use crate::clock;
 use crate::control::{Control, Keeper};
-use crate::kubernetes::{Cluster, WatchEvent as Event, Watcher};
+use crate::kubernetes::{Cluster, WatchEvent as Event, Watcher, deliver};
 use crate::metrics::Watched;
-use crate::model::{Moment, ServiceId, ServiceSpec};
+use crate::model::{Moment, ProbeMode, ServiceId};
+use crate::tasks::Owned;
 
 /// Events that are taken in before the table of hosts is built anew.
 const BATCH: usize = 64;
@@ -34,14 +36,22 @@ enum Input {
     Slice(Event<Named<EndpointSlice>>),
 }
 
+struct Entry {
+    digest: Digest,
+    keeper: Arc<Keeper>,
+    sidecars: Arc<Sidecars>,
+    _scout: Option<Owned>,
+}
+
 pub struct Catalog<'a> {
     knative: &'a Knative,
     cluster: Arc<Cluster>,
     control: &'a Control,
-    revisions: HashMap<ServiceId, (ServiceSpec, Arc<Keeper>)>,
+    scouting: Arc<Scouting>,
+    revisions: HashMap<ServiceId, Entry>,
     slices: Slices,
     /// What the lists under way have brought so far.
-    listed_revisions: HashMap<ServiceId, Option<ServiceSpec>>,
+    listed_revisions: HashMap<ServiceId, Option<Digest>>,
     listed_slices: Slices,
     has_revisions: bool,
     has_slices: bool,
@@ -54,6 +64,7 @@ impl<'a> Catalog<'a> {
             knative,
             cluster,
             control,
+            scouting: Arc::new(Scouting::new(knative.settings.replica.peer_address.ip())),
             revisions: HashMap::new(),
             slices: Slices::default(),
             listed_revisions: HashMap::new(),
@@ -67,21 +78,12 @@ impl<'a> Catalog<'a> {
     /// Ends only if a first list is refused.
     pub async fn follow(mut self) -> Error {
         let (sender, mut inputs) = mpsc::channel(BATCH);
-        let deliver = move |input: Option<Input>| {
-            let sender = sender.clone();
-            async move {
-                if let Some(input) = input {
-                    // The receiver is gone only when the process is stopping.
-                    let _ = sender.send(input).await;
-                }
-            }
-        };
-        let also_deliver = deliver.clone();
+        let other_sender = sender.clone();
         let revisions = Watcher::new(self.cluster.api(None), Watched::Revisions, move |event| {
-            deliver(event.filter_map(named).map(Input::Revision))
+            deliver(sender.clone(), event.filter_map(named).map(Input::Revision))
         });
         let slices = Watcher::new(self.cluster.api(None), Watched::EndpointSlices, move |event| {
-            also_deliver(event.filter_map(named).map(Input::Slice))
+            deliver(other_sender.clone(), event.filter_map(named).map(Input::Slice))
         });
         let _watches = [
             self.control.tasks().spawn_owned("watch", revisions.run()),
@@ -105,18 +107,18 @@ impl<'a> Catalog<'a> {
 
     fn take_in_revision(&mut self, event: Event<Named<Revision>>) -> Result<(), Error> {
         let queue_size = self.knative.settings.queue_size;
-        let spec = |revision: Option<Box<Revision>>| Some(revision?.to_service(queue_size));
+        let digest = |revision: Option<Box<Revision>>| Some(revision?.digest(queue_size));
         match event {
             Event::ListBegan => self.listed_revisions.clear(),
-            Event::Listed((id, revision)) => _ = self.listed_revisions.insert(id, spec(revision)),
+            Event::Listed((id, revision)) => _ = self.listed_revisions.insert(id, digest(revision)),
             Event::ListDone => {
                 let listed = std::mem::take(&mut self.listed_revisions);
                 let gone = self.revisions.keys().filter(|id| !listed.contains_key(id)).cloned();
                 gone.collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
-                listed.into_iter().for_each(|(id, spec)| self.apply(id, spec));
+                listed.into_iter().for_each(|(id, digest)| self.apply(id, digest));
                 self.has_revisions = true;
             }
-            Event::Applied((id, revision)) => self.apply(id, spec(revision)),
+            Event::Applied((id, revision)) => self.apply(id, digest(revision)),
             Event::Deleted((id, _)) => self.remove(&id),
             Event::InTouch | Event::OutOfTouch => {}
             Event::CannotList(error) if error.code() == Some(404) => return Err(Error::NoKnative),
@@ -144,7 +146,7 @@ impl<'a> Catalog<'a> {
             Event::CannotList(error) => bear_with(error, &self.cluster)?,
         }
         for id in changed {
-            if let Some((_, keeper)) = self.revisions.get(&id) {
+            if let Some(Entry { keeper, .. }) = self.revisions.get(&id) {
                 keeper.observe(self.slices.pods_of(&id));
             }
         }
@@ -152,26 +154,34 @@ impl<'a> Catalog<'a> {
     }
 
     /// A Revision that cannot be decoded goes on as it was.
-    fn apply(&mut self, id: ServiceId, spec: Option<ServiceSpec>) {
-        let Some(spec) = spec else { return };
-        let keeper = match self.revisions.get(&id) {
-            Some((known, _)) if *known == spec => return,
-            Some((_, keeper)) => {
-                keeper.configure(spec.clone());
-                keeper.clone()
+    fn apply(&mut self, id: ServiceId, digest: Option<Digest>) {
+        let Some(digest) = digest else { return };
+        let (keeper, sidecars) = match self.revisions.get(&id) {
+            Some(known) if known.digest == digest => return,
+            Some(known) => {
+                known.keeper.configure(digest.spec.clone());
+                self.routes_are_stale |= known.digest.spec.port != digest.spec.port;
+                (known.keeper.clone(), known.sidecars.clone())
             }
             None => {
-                let (cluster, namespace) = (self.cluster.clone(), id.namespace.clone());
-                self.control.add(
-                    id.clone(),
-                    spec.clone(),
-                    Arc::new(Sidecars { cluster, namespace }),
-                )
+                let sidecars = Arc::new(Sidecars::new(self.cluster.clone(), id.namespace.clone()));
+                self.routes_are_stale = true;
+                (self.control.add(id.clone(), digest.spec.clone(), sidecars.clone()), sidecars)
             }
         };
         keeper.observe(self.slices.pods_of(&id));
-        self.revisions.insert(id, (spec, keeper));
-        self.routes_are_stale = true;
+        let is_probed = digest.spec.probe.mode != ProbeMode::Never;
+        let _scout = digest.uid.clone().filter(|_| is_probed).map(|revision_uid| {
+            let scout = Scout {
+                scouting: self.scouting.clone(),
+                keeper: keeper.clone(),
+                sidecars: sidecars.clone(),
+                revision_uid,
+                port: digest.spec.port.name.clone(),
+            };
+            self.control.tasks().spawn_owned("scout", scout.run())
+        });
+        self.revisions.insert(id, Entry { digest, keeper, sidecars, _scout });
     }
 
     fn remove(&mut self, id: &ServiceId) {
@@ -183,7 +193,7 @@ impl<'a> Catalog<'a> {
         let Knative { activator, listed_until, .. } = self.knative;
         if std::mem::take(&mut self.routes_are_stale) {
             let routes = self.revisions.iter();
-            self.control.route(routes.map(|(id, (_, keeper))| (activator.host_of(id), &**keeper)));
+            self.control.route(routes.map(|(id, entry)| (activator.host_of(id), &*entry.keeper)));
         }
         listed_until.set(match self.slices.lead_here() {
             true => Moment::NEVER,

@@ -15,7 +15,7 @@ use crate::routing::Table;
 pub fn texts(input: &[u8]) {
     let mut head = Request::new(()).into_parts().0;
     for line in String::from_utf8_lossy(input).lines() {
-        drop(serde_json::from_str(line).map(|it: Revision| it.to_service(NonZeroU32::MIN)));
+        drop(serde_json::from_str(line).map(|it: Revision| it.digest(NonZeroU32::MIN)));
         assert!(searched_domain(line).is_none_or(|domain| !domain.contains(' ')));
         let header = |(name, value): (&str, &str)| name.parse().ok().zip(value.parse().ok());
         head.headers

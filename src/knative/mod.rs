@@ -11,6 +11,7 @@ mod convention;
 pub mod fuzz;
 mod ledger;
 mod revision;
+mod scout;
 mod sidecar;
 mod slices;
 

@@ -50,17 +50,25 @@ struct Probe {
     exec: Option<IgnoredAny>,
 }
 
+/// All that is kept of a Revision.
+#[derive(PartialEq)]
+pub struct Digest {
+    pub spec: ServiceSpec,
+    pub uid: Option<String>,
+}
+
 impl Revision {
-    pub fn to_service(&self, queue_size: NonZeroU32) -> ServiceSpec {
+    pub fn digest(self, queue_size: NonZeroU32) -> Digest {
         let mode = match self.containers().any(Container::is_probed_by_kubelet) {
             true => ProbeMode::Never,
             false => ProbeMode::Auto,
         };
-        ServiceSpec {
+        let spec = ServiceSpec {
             policy: self.spec.policy(queue_size),
             probe: ProbePolicy { mode, path: None },
             ..ServiceSpec::of(self.port())
-        }
+        };
+        Digest { spec, uid: self.metadata.uid }
     }
 
     fn containers(&self) -> impl Iterator<Item = &Container> {

@@ -1,5 +1,6 @@
 //! Asks a starting pod's sidecar, Knative's queue-proxy, whether the pod can serve.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,19 +8,51 @@ use async_trait::async_trait;
 use http::header::USER_AGENT;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue};
+use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
 
 use super::convention::NETWORK_PROBE;
+use crate::clock;
 use crate::control::{CallError, Candidate, Inspection, Platform};
 use crate::kubernetes::{Cluster, fetch_pod, inspect_pod_by};
-use crate::model::{Check, EndpointId, HttpCheck, Name, Probe, Scheme};
+use crate::model::{Check, EndpointId, HttpCheck, Moment, Name, Probe, ProbePlan, Scheme};
 
 /// The sidecar holds a probe for up to 10 s while it polls the app, and answers as soon as it can.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(12);
 const NAME: &str = "queue";
+/// How long a Pod that a watch brought is as good as one that is read now.
+const FRESH: Duration = Duration::from_millis(250);
 
 pub struct Sidecars {
     pub cluster: Arc<Cluster>,
     pub namespace: Name,
+    /// The pods that were just seen to be new, and when.
+    sightings: Mutex<HashMap<EndpointId, (Moment, Box<ProbePlan>)>>,
+}
+
+impl Sidecars {
+    pub fn new(cluster: Arc<Cluster>, namespace: Name) -> Self {
+        Self { cluster, namespace, sightings: Mutex::default() }
+    }
+
+    /// Spares the pod's next inspection its call. Returns whether the pod may be probed.
+    pub fn sight(&self, id: &EndpointId, pod: &Pod, port: u16) -> bool {
+        let (now, mut sightings) = (clock::now(), self.sightings.lock());
+        sightings.retain(|other, (seen, _)| other != id && now < *seen + FRESH);
+        let Inspection::Probe(plan) = inspect_pod_by(probe(port), pod) else { return false };
+        sightings.insert(id.clone(), (now, plan));
+        true
+    }
+
+    pub fn forget_sightings(&self) {
+        *self.sightings.lock() = HashMap::new();
+    }
+
+    fn take_sighting(&self, candidate: &Candidate) -> Option<Box<ProbePlan>> {
+        let (seen, plan) = self.sightings.lock().remove(&candidate.id)?;
+        (clock::now() < seen + FRESH && plan.readiness.check.port() == candidate.port)
+            .then_some(plan)
+    }
 }
 
 #[async_trait]
@@ -28,6 +61,9 @@ impl Platform for Sidecars {
         let EndpointId::Pod(wanted) = &candidate.id else {
             return Ok(Inspection::Never("it names no pod"));
         };
+        if let Some(plan) = self.take_sighting(candidate) {
+            return Ok(Inspection::Probe(plan));
+        }
         Ok(match fetch_pod(&self.cluster, &self.namespace, wanted).await? {
             Some(pod) => inspect_pod_by(probe(candidate.port), &pod),
             None => Inspection::Never("its pod no longer exists"),

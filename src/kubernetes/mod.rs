@@ -44,12 +44,14 @@ pub use domains::DomainRule;
 pub use front::FRONT_FOR;
 pub use front::numbers::Limits as FrontLimits;
 pub use install::InstallName;
-pub use pod::{fetch as fetch_pod, inspect_by as inspect_pod_by, port as container_port};
+pub use pod::{
+    fetch as fetch_pod, has_ended, inspect_by as inspect_pod_by, is_local, port as container_port,
+};
 pub use scale::{api as workload_api, read as read_scale};
 pub use selector::{Selector, template_labels};
 pub use start::{Kubernetes, StartError};
 pub use uninstall::uninstall;
-pub use watch::{Event as WatchEvent, Watched, Watcher, list_where};
+pub use watch::{Event as WatchEvent, Watched, Watcher, deliver, list_where, watch_briefly};
 
 use crate::model::Name;
 

@@ -3,6 +3,7 @@
 //! Nothing is admitted that the kubelet would hold back for a reason that we cannot check. When in
 //! doubt, the answer is to wait for the API.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
@@ -14,6 +15,9 @@ use super::api::{ApiError, Cluster, call};
 use crate::control::Inspection::{Later, Never};
 use crate::control::{Candidate, Inspection};
 use crate::model::{Check, HttpCheck, Moment, Name, PodRef, Probe, ProbeMode, ProbePlan, Scheme};
+
+/// A pod in one of these phases keeps its address in its status, but no longer has it.
+pub const ENDED: [&str; 2] = ["Succeeded", "Failed"];
 
 /// The present on both clocks: Pods speak of wall time.
 #[derive(Clone, Copy)]
@@ -39,6 +43,20 @@ pub async fn fetch(
 ) -> Result<Option<Pod>, ApiError> {
     let found = call(cluster.api::<Pod>(Some(namespace)).get_opt(&wanted.name)).await?;
     Ok(found.filter(|pod| pod.metadata.uid.as_deref() == Some(&wanted.uid)))
+}
+
+pub fn has_ended(pod: &Pod) -> bool {
+    pod.status.as_ref().and_then(|it| it.phase.as_deref()).is_some_and(|it| ENDED.contains(&it))
+}
+
+/// The API server refuses these in a slice. Forwarding to one would reach wakegate's own ports, or
+/// its node's.
+pub fn is_local(address: IpAddr) -> bool {
+    address.to_canonical().is_unspecified()
+        || match address.to_canonical() {
+            IpAddr::V4(address) => address.is_loopback() || address.is_link_local(),
+            IpAddr::V6(address) => address.is_loopback() || address.is_unicast_link_local(),
+        }
 }
 
 pub fn inspect(pod: &Pod, candidate: &Candidate, now: Now) -> Inspection {

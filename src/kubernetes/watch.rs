@@ -11,6 +11,7 @@ use futures_util::TryStreamExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
 
 use super::api::{ApiError, CALL_TIMEOUT, call, call_within};
 use crate::clock;
@@ -154,6 +155,35 @@ impl<K: Watched, S: Fn(Event<K>) -> F, F: Future<Output = ()>> Watcher<K, S> {
         };
         call_within(Duration::from_secs(seconds.into()) + CALL_TIMEOUT, follow).await
     }
+}
+
+/// For a watch or a look-up that feeds a channel.
+pub async fn deliver<T>(inputs: mpsc::Sender<T>, input: Option<T>) {
+    if let Some(input) = input {
+        // The receiver is gone only when the process is stopping.
+        let _ = inputs.send(input).await;
+    }
+}
+
+/// Shows the objects as they are and then each change, for as long as one watch lasts.
+pub async fn watch_briefly<K: Watched>(
+    api: &Api<K>,
+    labels: &str,
+    mut each: impl FnMut(K),
+) -> Result<(), ApiError> {
+    let seconds = *WATCH_SECONDS.end();
+    let params = WatchParams::default().labels(labels).timeout(seconds);
+    // With no version it begins at the present, not at whatever a cache holds.
+    let events = call(api.watch(&params, "")).await?;
+    let follow = events.try_for_each(|event| {
+        match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => each(object),
+            WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
+            WatchEvent::Error(status) => return std::future::ready(Err(kube::Error::Api(status))),
+        }
+        std::future::ready(Ok(()))
+    });
+    call_within(Duration::from_secs(seconds.into()) + CALL_TIMEOUT, follow).await
 }
 
 pub async fn list_where<K: Watched, T>(

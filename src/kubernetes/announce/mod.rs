@@ -151,7 +151,7 @@ impl Desk {
 
     async fn take(&self, token: Result<String, Refusal>, peer: IpAddr) -> Result<(), Refusal> {
         let token = token?;
-        if vet::is_local(peer) && !self.is_on_loopback {
+        if pod::is_local(peer) && !self.is_on_loopback {
             return Err(Refusal::ForeignAddress(peer));
         }
         let announcement = vet::vet(&self.cluster, &self.nodes, token, peer).await?;

@@ -14,9 +14,6 @@ use crate::kubernetes::api::{Cluster, call, creating};
 use crate::kubernetes::pod;
 use crate::model::{AUDIENCE, Name, PodRef};
 
-/// A pod in one of these phases keeps its address in its status, but no longer has it.
-const ENDED: [&str; 2] = ["Succeeded", "Failed"];
-
 pub async fn vet(
     cluster: &Cluster,
     nodes: &Nodes,
@@ -28,7 +25,7 @@ pub async fn vet(
         return Err(Refusal::NotSelected);
     }
     let all = cluster.api::<Pod>(cluster.namespace.as_ref());
-    let [succeeded, failed] = ENDED;
+    let [succeeded, failed] = pod::ENDED;
     let at_address =
         format!("status.podIP={address},status.phase!={succeeded},status.phase!={failed}");
     // From the server's cache, since its store has no index of addresses.
@@ -40,10 +37,9 @@ pub async fn vet(
 
     // The server remembers a good token for some seconds after its pod is deleted.
     let is_live = |pod: &Pod| {
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         pod.metadata.deletion_timestamp.is_none()
             && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())
-            && phase.is_none_or(|phase| !ENDED.contains(&phase))
+            && !pod::has_ended(pod)
     };
     let pod = pod.filter(is_live).ok_or(Refusal::PodGone)?;
     if pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true)) {
@@ -84,13 +80,4 @@ fn bound_pod(user: &UserInfo) -> Option<(Name, PodRef)> {
 fn is_elsewhere(status: &PodStatus, address: IpAddr) -> bool {
     let published = status.pod_ips.as_deref().unwrap_or_default();
     !published.is_empty() && !published.iter().any(|it| it.ip.parse() == Ok(address))
-}
-
-/// The API server refuses these in a slice. A mesh's proxy connects from one, and forwarding to it
-/// would reach wakegate's own ports.
-pub fn is_local(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => address.is_loopback() || address.is_link_local(),
-        IpAddr::V6(address) => address.is_loopback() || address.is_unicast_link_local(),
-    }
 }

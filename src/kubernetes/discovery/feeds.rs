@@ -13,7 +13,7 @@ use crate::kubernetes::activation::Stored;
 use crate::kubernetes::api::{Cluster, call};
 use crate::kubernetes::backend::{Facts, Record, ServiceFacts, ServiceName, SliceFacts};
 use crate::kubernetes::store::LookupId;
-use crate::kubernetes::watch::{Event, Watched, Watcher};
+use crate::kubernetes::watch::{Event, Watched, Watcher, deliver};
 use crate::metrics;
 use crate::model::Backoff;
 use crate::tasks::{Owned, Tasks};
@@ -127,12 +127,5 @@ impl Feeds {
             let records = list.items.into_iter().filter_map(Record::of).collect();
             deliver(inputs, Some(wrap(News::LookedUp(service, id, records)))).await;
         })
-    }
-}
-
-async fn deliver(inputs: mpsc::Sender<Input>, input: Option<Input>) {
-    if let Some(input) = input {
-        // The receiver is gone only when the process is stopping.
-        let _ = inputs.send(input).await;
     }
 }

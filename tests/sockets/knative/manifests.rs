@@ -21,10 +21,12 @@ async fn the_added_rights_cover_every_call_of_an_activators_life() {
     let (serving, pod, patch) = (Serving::start(), Pod::listening(), container(PATCH));
     assert_eq!(patch["args"], json!(["knative"]));
     let shop = serving.revision("shop", json!({"containerConcurrency": 1}));
-    shop.list([pod.starting()]);
     let launch = serving.launch(Host::new().address.ip());
     let gate = launch.env(patch["env"][0]["name"].as_str().unwrap(), "own-uid").ready().await;
-    shop.get(&gate, "/").await.assert_from(&pod);
+    let held = gate.enqueue(shop.get(&gate, "/")).await;
+    serving.api.receives(1, Verb::Watch, "pods").await;
+    shop.list([pod.starting()]);
+    held.reply().await.assert_from(&pod);
     gate.signal(Signal::TERM);
     gate.exits_with(0).await;
     let lease = serving.api.calls(Verb::Create, "leases").remove(0).body;

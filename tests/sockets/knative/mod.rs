@@ -8,4 +8,5 @@ mod pods;
 mod reports;
 mod requests;
 mod scene;
+mod scouting;
 mod timeouts;

@@ -102,6 +102,17 @@ impl Revision {
         self.address(gate.get(path))
     }
 
+    /// Stores a pod of this revision, which no slice lists yet.
+    pub fn create(&self, pod: Listed) {
+        let uid = self.app.get("revisions")["metadata"]["uid"].take();
+        let ports = json!([{"name": "queue-port", "containerPort": Host::port()}]);
+        let pod = pod.with_pod(json!({
+            "metadata": {"labels": {"serving.knative.dev/revisionUID": uid}},
+            "spec": {"containers": [{"name": "user"}, {"name": "app", "ports": ports}]},
+        }));
+        self.app.put("v1", "Pod", pod.pod.unwrap());
+    }
+
     pub fn list(&self, pods: impl IntoIterator<Item = Listed>) {
         self.list_in("private", "Private", pods);
     }

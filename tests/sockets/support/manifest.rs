@@ -68,6 +68,12 @@ impl Listed {
         self
     }
 
+    /// Merges `patch` into the Pod object.
+    pub fn with_pod(mut self, patch: Value) -> Self {
+        merge(self.pod.as_mut().unwrap(), &patch);
+        self
+    }
+
     /// The entry as a person would write it, naming no pod.
     pub fn without_pod(self) -> Self {
         Self { pod: None, ..self.with(json!({"targetRef": null})) }

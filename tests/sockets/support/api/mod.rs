@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
+use tokio::sync::mpsc::WeakUnboundedSender;
 use tokio::sync::watch::Sender;
 use tokio_util::sync::CancellationToken;
 
@@ -58,6 +59,8 @@ struct State {
     faults: Vec<(Verb, &'static str, Fault)>,
     healed: CancellationToken,
     watches: Watches,
+    /// The body of every watch so far, with its resource.
+    streams: Vec<(String, WeakUnboundedSender<Frame<Bytes>>)>,
     /// The oldest version that a watch may start from.
     expired: Option<(usize, Expiry)>,
 }
@@ -138,6 +141,16 @@ impl Api {
     pub async fn receives(&self, count: usize, verb: Verb, target: &str) {
         let claim = format!("the API got {count} of {verb:?} {target}");
         eventually(&claim, async || self.calls(verb, target).len() >= count).await;
+    }
+
+    pub async fn has_open_watches(&self, count: usize, resource: &str) {
+        eventually(&format!("{count} watches of {resource} are open"), async || {
+            let streams = &self.state.borrow().streams;
+            let own = streams.iter().filter(|(of, _)| of == resource);
+            own.filter(|(_, lines)| lines.upgrade().is_some_and(|it| !it.is_closed())).count()
+                == count
+        })
+        .await;
     }
 
     pub fn inject(&self, verb: Verb, target: &'static str, fault: Fault) {

@@ -16,6 +16,7 @@ const DEFAULT_TIMEOUT_SECONDS: usize = 300;
 
 pub fn start(api: Api, call: Call) -> Response<Body> {
     let (lines, body) = piped();
+    api.edit(|state| state.streams.push((call.resource.clone(), lines.downgrade())));
     let send = move |kind: &str, object: Value| {
         lines
             .send(Frame::data(format!("{}\n", json!({"type": kind, "object": object})).into()))
@@ -23,7 +24,12 @@ pub fn start(api: Api, call: Call) -> Response<Body> {
     };
     let mut state = api.state.subscribe();
     let (watches, expired) = (state.borrow().watches.clone(), state.borrow().expired);
-    let mut version = call.number("resourceVersion").unwrap_or(1);
+    let mut version = call.number("resourceVersion").unwrap_or_else(|| {
+        let store = &state.borrow().store;
+        let present = store.snapshot(store.version()).filter(|(key, it)| call.selects(key, it));
+        present.for_each(|(_, object)| send("ADDED", object.clone()));
+        store.version()
+    });
     if let Some((_, form)) = expired.filter(|(oldest, _)| version < *oldest) {
         if form == Expiry::AsHttpStatus {
             return respond(&call, Err(StatusCode::GONE));
