@@ -26,7 +26,7 @@ use crate::kubernetes::{self, Kubernetes};
 use crate::local::{CommandLine, Local};
 use crate::metrics::ErrorCounters;
 use crate::model::{Moment, ServiceSpec, Timeout};
-use crate::proxy::{self, Convention, Proxy};
+use crate::proxy::{self, Batching, Convention, Proxy};
 use crate::tasks::Tasks;
 use crate::telemetry::{self, Telemetry};
 
@@ -35,6 +35,7 @@ pub struct Settings {
     pub listen: Vec<(SocketAddr, &'static str)>,
     pub admin: SocketAddr,
     pub workers: NonZeroUsize,
+    pub batching: Batching,
     pub shutdown_grace: Timeout,
     pub header_timeout: Timeout,
     pub trusted_proxies: Option<Vec<IpNet>>,
@@ -117,6 +118,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         settings;
     let limits = proxy::Settings {
         workers,
+        batching: settings.batching,
         header_timeout,
         max_connections,
         trusted_proxies,

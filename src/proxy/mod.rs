@@ -5,6 +5,7 @@
 
 mod accept;
 mod alarm;
+mod batching;
 mod caller;
 mod connection;
 mod convention;
@@ -39,6 +40,7 @@ use ipnet::IpNet;
 use tokio::sync::{mpsc, watch};
 
 pub use accept::{BindError, bind_for};
+pub use batching::Batching;
 pub use convention::Convention;
 pub use door::{Door, Doors};
 pub use stand_in::WAITING_PAGE;
@@ -59,6 +61,7 @@ const LONGEST_LISTING: Duration = Duration::from_secs(30);
 
 pub struct Settings {
     pub workers: NonZeroUsize,
+    pub batching: Batching,
     pub header_timeout: Timeout,
     pub max_connections: usize,
     /// Whose forwarding headers are believed. Without a list, everyone's.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::runtime::LocalOptions;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 
 use super::accept::{Acceptor, Seat};
 use super::alarm::Alarms;
 use super::upstream::Pool;
-use super::{Shared, Stage, connection};
+use super::{Shared, Stage, batching, connection};
 use crate::clock;
 use crate::tasks::BoxError;
 
@@ -20,6 +20,7 @@ pub struct Worker {
     pub shared: Arc<Shared>,
     pub alarms: Rc<Alarms>,
     pub pool: Rc<Pool>,
+    pub got_caller: Notify,
     stage: Cell<Stage>,
 }
 
@@ -39,6 +40,7 @@ impl Worker {
 
     pub fn serve(self: &Rc<Self>, stream: TcpStream, seat: Seat) {
         self.note_arrival();
+        self.got_caller.notify_one();
         spawn_local(connection::serve(self.clone(), stream, seat));
     }
 
@@ -75,6 +77,7 @@ pub fn run(
         shared,
         alarms: Rc::default(),
         pool: Rc::default(),
+        got_caller: Notify::new(),
         stage: Cell::new(Stage::Serving),
     });
     let accept = {
@@ -90,7 +93,12 @@ pub fn run(
         // A task of its own, so that a new connection wakes nothing else.
         let accept = async { Ok::<(), BoxError>(spawn_local(accept).await??) };
         let chores = async {
-            tokio::join!(worker.clone().receive(inbox), worker.alarms.run(), worker.pool.sweep())
+            tokio::join!(
+                worker.clone().receive(inbox),
+                worker.alarms.run(),
+                worker.pool.sweep(),
+                batching::run(&worker)
+            )
         };
         tokio::select! {
             Err(error) = accept => Err(error),

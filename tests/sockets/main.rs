@@ -6,6 +6,7 @@
 mod announcing;
 mod api_faults;
 mod autoscaling;
+mod batching;
 mod cli;
 mod companions;
 mod discovery;
