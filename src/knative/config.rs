@@ -1,7 +1,8 @@
-//! The install's own settings: its cluster's domain, and the options that wakegate cannot honour.
+//! The install's own settings: its cluster's domain, its autoscaler, and what wakegate cannot honour.
 
 use std::collections::BTreeMap;
 
+use http::uri::Authority;
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::{Error, bear_with};
@@ -27,6 +28,10 @@ pub fn cluster_domain(given: Option<&str>) -> String {
 pub fn searched_domain(resolver: &str) -> Option<&str> {
     let searches = resolver.lines().filter_map(|line| line.strip_prefix("search"));
     searches.flat_map(str::split_whitespace).find_map(|domain| domain.strip_prefix("svc."))
+}
+
+pub fn autoscaler_address(given: Option<&Authority>, home: &Name, domain: &str) -> String {
+    given.map_or_else(|| format!("autoscaler.{home}.svc.{domain}:8080"), ToString::to_string)
 }
 
 /// Fails if `config-network` asks for something that wakegate does not do.
@@ -60,6 +65,12 @@ fn check(network: &BTreeMap<String, String>) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_autoscaler_is_a_service_in_knatives_own_namespace() {
+        let address = autoscaler_address(None, &Name::literal("serving"), "corp.test");
+        assert_eq!(address, "autoscaler.serving.svc.corp.test:8080");
+    }
 
     #[test]
     fn the_domain_is_the_one_that_services_are_searched_under() {

@@ -97,10 +97,7 @@ impl Knative {
             Err(StartError::NoLease(cause)) => return Err(Error::NoLease(cause)),
             Err(error) => return Err(error.into()),
         }
-        let address = autoscaler.as_ref().map_or_else(
-            || format!("autoscaler.{home}.svc.{}:8080", self.activator.domain),
-            ToString::to_string,
-        );
+        let address = config::autoscaler_address(autoscaler.as_ref(), home, &self.activator.domain);
         tokio::select! {
             never = autoscaler::report(&address, &replica.pod, &self.activator.arrivals) => match never {},
             error = Catalog::new(&self, cluster, &control).follow() => Err(error),
