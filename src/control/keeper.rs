@@ -112,13 +112,23 @@ impl Keeper {
         self.update(|state, now| state.tracker.observe(reports, now));
     }
 
-    /// Takes a pod's own word that it is starting.
+    /// Takes early word that a pod is starting.
     pub fn expect(
         self: &Arc<Self>,
         id: &EndpointId,
         location: Location,
     ) -> Result<(), AddressTaken> {
         self.update(|state, now| state.tracker.expect(id, location, now))
+    }
+
+    /// Takes that word back.
+    pub fn withdraw(self: &Arc<Self>, id: &EndpointId) {
+        self.update(|state, now| state.tracker.withdraw(id, now));
+    }
+
+    /// Whether the pod is known by that word alone.
+    pub fn is_unconfirmed(&self, id: &EndpointId) -> bool {
+        self.state.lock().tracker.is_unconfirmed(id)
     }
 
     pub(super) fn set_blind(self: &Arc<Self>, is_blind: bool) {

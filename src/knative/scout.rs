@@ -2,8 +2,9 @@
 //!
 //! A pod's address is in its Pod a moment before it is in a slice, and the same event shows that
 //! it has never been ready. So a cold start waits for no controller, and for no call of ours.
-//! Nothing depends on it: the slices bring the same pods.
+//! Until a slice lists the pod, the watch stays open and answers for it.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,11 +12,14 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::sidecar::Sidecars;
 use crate::control::Keeper;
-use crate::kubernetes::{container_port, has_ended, is_local, watch_briefly};
+use crate::kubernetes::{
+    ApiError, WatchEvent, container_port, has_ended, is_local, is_pod_ready, watch_changes,
+};
 use crate::model::{EndpointId, Location, PodRef, PortName};
 
 /// What the revision's private Service selects by.
@@ -23,7 +27,7 @@ const UID_LABEL: &str = "serving.knative.dev/revisionUID";
 const SIDECAR_PORT: &str = "queue-port";
 /// Each takes a connection to the API server.
 const MOST_WATCHES: usize = 32;
-/// How soon a watch is closed once no request waits.
+/// For what wakes nobody: the end of a wait, or the loss of the last pod during one.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 /// After a watch that ended before the wait did.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -40,6 +44,17 @@ impl Scouting {
     pub fn new(here: IpAddr) -> Self {
         let (watches, is_on_loopback) = (Semaphore::new(MOST_WATCHES), here.is_loopback());
         Self { watches, has_warned: AtomicBool::new(false), is_on_loopback }
+    }
+
+    /// Says it once, until a watch has worked.
+    fn warn(&self, error: &ApiError) {
+        if !self.has_warned.swap(true, Relaxed) {
+            let is_forbidden = error.code() == Some(403);
+            let advice = if is_forbidden { "; apply deploy/knative/rbac.yaml" } else { "" };
+            tracing::warn!(
+                "cannot watch pods, so cold starts take a little longer: {error}{advice}"
+            );
+        }
     }
 
     /// Where a slice would list the pod, if one could.
@@ -60,57 +75,86 @@ pub struct Scout {
     pub port: PortName,
 }
 
+/// One watch. When it ends, it takes back the pods that no slice lists yet.
+struct Watch<'a> {
+    scout: &'a Scout,
+    vouched_for: Mutex<HashMap<EndpointId, IpAddr>>,
+}
+
 impl Scout {
     pub async fn run(self) {
-        let service = &self.keeper.service;
         loop {
-            let demand = service.next_waiter();
-            if service.waiting() == 0 || service.has_pods() {
-                demand.await;
-                continue;
-            }
-            let served = async {
-                while service.waiting() > 0 {
-                    tokio::time::sleep(LOOK_AGAIN).await;
-                }
-            };
-            tokio::select! {
-                () = served => {}
+            let demand = self.keeper.service.next_waiter();
+            if self.is_needed() {
                 // Boxed, since most revisions are not being woken.
-                () = Box::pin(self.watch()) => {}
+                Box::pin(Watch { scout: &self, vouched_for: Mutex::default() }.run()).await;
+            } else if self.keeper.service.waiting() > 0 {
+                tokio::time::sleep(LOOK_AGAIN).await;
+            } else {
+                demand.await;
             }
-            self.sidecars.forget_sightings();
         }
     }
 
-    async fn watch(&self) {
-        let turn = self.scouting.watches.acquire().await;
-        let pods = self.sidecars.cluster.api(Some(&self.sidecars.namespace));
-        let labels = format!("{UID_LABEL}={}", self.revision_uid);
-        let outcome = watch_briefly(&pods, &labels, |pod| _ = self.take_in(&pod)).await;
-        drop(turn);
-        let has_warned = self.scouting.has_warned.swap(outcome.is_err(), Relaxed);
-        if let (Err(error), false) = (outcome, has_warned) {
-            let advice = match error.code() {
-                Some(403) => "; apply deploy/knative/rbac.yaml",
-                _ => "",
-            };
-            tracing::warn!(
-                "cannot watch pods, so cold starts take a little longer: {error}{advice}"
-            );
+    fn is_needed(&self) -> bool {
+        self.keeper.service.waiting() > 0 && !self.keeper.service.has_pods()
+    }
+}
+
+impl Watch<'_> {
+    async fn run(self) {
+        let Scout { scouting, keeper, sidecars, revision_uid, .. } = self.scout;
+        let follow = async {
+            let _turn = scouting.watches.acquire().await;
+            let pods = sidecars.cluster.api(Some(&sidecars.namespace));
+            let labels = format!("{UID_LABEL}={revision_uid}");
+            watch_changes(&pods, &labels, |event| _ = self.take_in(event)).await
+        };
+        let awaits_slice = || self.vouched_for.lock().keys().any(|id| keeper.is_unconfirmed(id));
+        let done = async {
+            while self.scout.is_needed() || awaits_slice() {
+                tokio::time::sleep(LOOK_AGAIN).await;
+            }
+        };
+        tokio::select! {
+            () = done => return,
+            outcome = follow => outcome.unwrap_or_else(|error| scouting.warn(&error)),
         }
+        drop(self);
         tokio::time::sleep(PAUSE).await;
     }
 
-    fn take_in(&self, pod: &Pod) -> Option<()> {
+    fn take_in(&self, event: WatchEvent<Pod>) -> Option<()> {
+        let Scout { scouting, keeper, sidecars, port: port_name, .. } = self.scout;
+        scouting.has_warned.store(false, Relaxed);
+        let (pod, place) = match &event {
+            WatchEvent::Applied(pod) => (pod, scouting.locate(pod)),
+            WatchEvent::Deleted(pod) => (pod, None),
+            _ => return None,
+        };
         let (uid, name) = pod.metadata.uid.as_deref().zip(pod.metadata.name.as_ref())?;
         let id = EndpointId::Pod(Arc::new(PodRef { uid: uid.into(), name: name.parse().ok()? }));
-        let (address, port) = self.scouting.locate(pod)?;
-        self.sidecars.sight(&id, pod, port).then_some(())?;
-        let location =
-            Location { addresses: [address].into(), ports: [(self.port.clone(), port)].into() };
+        let is_new = sidecars.sight(&id, place.map(|(_, port)| (pod, port)));
+        let place = place.filter(|_| is_new || is_pod_ready(pod));
+
+        let mut vouched_for = self.vouched_for.lock();
+        if vouched_for.get(&id).is_some_and(|known| place.is_none_or(|(now, _)| now != *known)) {
+            vouched_for.remove(&id);
+            keeper.withdraw(&id);
+        }
+        let (address, port) = place.filter(|_| is_new)?;
+        let ports = [(port_name.clone(), port)].into();
         // If a slice has another pod at that address, the slices will settle it.
-        self.keeper.expect(&id, location).ok()
+        keeper.expect(&id, Location { addresses: [address].into(), ports }).ok()?;
+        vouched_for.insert(id, address);
+        Some(())
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.vouched_for.get_mut().keys().for_each(|id| self.scout.keeper.withdraw(id));
+        self.scout.sidecars.forget_sightings();
     }
 }
 

@@ -21,7 +21,7 @@ use crate::model::{Check, EndpointId, HttpCheck, Moment, Name, Probe, ProbePlan,
 const PROBE_TIMEOUT: Duration = Duration::from_secs(12);
 const NAME: &str = "queue";
 /// How long a Pod that a watch brought is as good as one that is read now.
-const FRESH: Duration = Duration::from_millis(250);
+const FRESH: Duration = Duration::from_secs(1);
 
 pub struct Sidecars {
     pub cluster: Arc<Cluster>,
@@ -35,11 +35,13 @@ impl Sidecars {
         Self { cluster, namespace, sightings: Mutex::default() }
     }
 
-    /// Spares the pod's next inspection its call. Returns whether the pod may be probed.
-    pub fn sight(&self, id: &EndpointId, pod: &Pod, port: u16) -> bool {
+    /// Takes in a pod as it is now, with its port, or that it is gone. Returns whether it may be
+    /// probed, in which case its next inspection needs no call.
+    pub fn sight(&self, id: &EndpointId, pod: Option<(&Pod, u16)>) -> bool {
         let (now, mut sightings) = (clock::now(), self.sightings.lock());
         sightings.retain(|other, (seen, _)| other != id && now < *seen + FRESH);
-        let Inspection::Probe(plan) = inspect_pod_by(probe(port), pod) else { return false };
+        let inspection = pod.map(|(pod, port)| inspect_pod_by(probe(port), pod));
+        let Some(Inspection::Probe(plan)) = inspection else { return false };
         sightings.insert(id.clone(), (now, plan));
         true
     }

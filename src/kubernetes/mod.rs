@@ -45,13 +45,14 @@ pub use front::FRONT_FOR;
 pub use front::numbers::Limits as FrontLimits;
 pub use install::InstallName;
 pub use pod::{
-    fetch as fetch_pod, has_ended, inspect_by as inspect_pod_by, is_local, port as container_port,
+    fetch as fetch_pod, has_ended, inspect_by as inspect_pod_by, is_local,
+    is_ready as is_pod_ready, port as container_port,
 };
 pub use scale::{api as workload_api, read as read_scale};
 pub use selector::{Selector, template_labels};
 pub use start::{Kubernetes, StartError};
 pub use uninstall::uninstall;
-pub use watch::{Event as WatchEvent, Watched, Watcher, deliver, list_where, watch_briefly};
+pub use watch::{Event as WatchEvent, Watched, Watcher, deliver, list_where, watch_changes};
 
 use crate::model::Name;
 

@@ -49,6 +49,12 @@ pub fn has_ended(pod: &Pod) -> bool {
     pod.status.as_ref().and_then(|it| it.phase.as_deref()).is_some_and(|it| ENDED.contains(&it))
 }
 
+/// Ready, and not being deleted.
+pub fn is_ready(pod: &Pod) -> bool {
+    let ready = pod.status.as_ref().and_then(|status| condition(status, "Ready"));
+    pod.metadata.deletion_timestamp.is_none() && ready.is_some_and(|it| it.status == "True")
+}
+
 /// The API server refuses these in a slice. Forwarding to one would reach wakegate's own ports, or
 /// its node's.
 pub fn is_local(address: IpAddr) -> bool {

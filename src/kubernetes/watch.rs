@@ -165,20 +165,22 @@ pub async fn deliver<T>(inputs: mpsc::Sender<T>, input: Option<T>) {
     }
 }
 
-/// Shows the objects as they are and then each change, for as long as one watch lasts.
-pub async fn watch_briefly<K: Watched>(
+/// Shows each change of an object from now on, for as long as one watch lasts. It lists nothing.
+pub async fn watch_changes<K: Watched>(
     api: &Api<K>,
     labels: &str,
-    mut each: impl FnMut(K),
+    mut each: impl FnMut(Event<K>),
 ) -> Result<(), ApiError> {
     let seconds = *WATCH_SECONDS.end();
     let params = WatchParams::default().labels(labels).timeout(seconds);
-    // With no version it begins at the present, not at whatever a cache holds.
-    let events = call(api.watch(&params, "")).await?;
+    // From the server's cache: with an older etcd it refuses to begin at the very present.
+    let events = call(api.watch(&params, "0")).await?;
     let follow = events.try_for_each(|event| {
         match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => each(object),
-            WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
+            WatchEvent::Modified(object) => each(Event::Applied(object)),
+            WatchEvent::Deleted(object) => each(Event::Deleted(object)),
+            // What the cache held comes as added, and may be old.
+            WatchEvent::Added(_) | WatchEvent::Bookmark(_) => {}
             WatchEvent::Error(status) => return std::future::ready(Err(kube::Error::Api(status))),
         }
         std::future::ready(Ok(()))

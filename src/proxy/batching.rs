@@ -65,19 +65,22 @@ async fn steer(worker: &Worker) -> Result<(), BoxError> {
     if thread_schedule_policy()? != ThreadSchedulePolicy::Normal(Policy::Other) {
         return Err("it was started with a scheduling policy of its own".into());
     }
+    // Nobody else would end a spell of batching.
+    keep_reviewing(worker, &statistics).await.inspect_err(|_| _ = adopt(Policy::Other))
+}
+
+async fn keep_reviewing(worker: &Worker, statistics: &File) -> Result<(), BoxError> {
     let mut judge = Judge::default();
     loop {
         worker.got_caller.notified().await;
-        let mut before = Turns::read(&statistics)?;
-        while judge.is_batching || worker.shared.open_connections() > 0 {
+        let mut before = Turns::read(statistics)?;
+        while judge.is_batching || worker.has_callers() {
             tokio::time::sleep(REVIEW_EVERY).await;
-            let (turns, was_batching) = (Turns::read(&statistics)?, judge.is_batching);
+            let (turns, was_batching) = (Turns::read(statistics)?, judge.is_batching);
             judge.review(turns.since(before), clock::now());
             before = turns;
             if judge.is_batching != was_batching {
-                let policy = if judge.is_batching { Policy::Batch } else { Policy::Other };
-                // A change can fail halfway, and nobody would end that spell.
-                adopt(policy).inspect_err(|_| _ = adopt(Policy::Other))?;
+                adopt(if judge.is_batching { Policy::Batch } else { Policy::Other })?;
             }
         }
     }

@@ -134,10 +134,12 @@ impl Proxy {
         let (handoffs, inboxes): (Vec<_>, Vec<_>) =
             (0..workers).map(|_| mpsc::channel(limits::ACCEPT_BACKLOG as usize)).unzip();
         let mut acceptor = Some(accept::Acceptor { listeners, doors, handoffs, synced });
-        for inbox in inboxes {
+        for (number, inbox) in inboxes.into_iter().enumerate() {
             let (shared, stage) = (proxy.shared.clone(), proxy.stage.subscribe());
             let acceptor = acceptor.take();
-            tasks.spawn_thread("worker", move || worker::run(shared, stage, inbox, acceptor))?;
+            tasks.spawn_thread("worker", move || {
+                worker::run(number, shared, stage, inbox, acceptor)
+            })?;
         }
         Ok(proxy)
     }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::net::TcpStream;
 use tokio::runtime::LocalOptions;
@@ -21,6 +22,7 @@ pub struct Worker {
     pub alarms: Rc<Alarms>,
     pub pool: Rc<Pool>,
     pub got_caller: Notify,
+    number: usize,
     stage: Cell<Stage>,
 }
 
@@ -30,6 +32,10 @@ pub type Handoff = (std::net::TcpStream, Seat);
 impl Worker {
     pub fn stage(&self) -> Stage {
         self.stage.get()
+    }
+
+    pub fn has_callers(&self) -> bool {
+        self.shared.connections[self.number].load(SeqCst) > 0
     }
 
     pub fn note_arrival(&self) {
@@ -66,6 +72,7 @@ impl Worker {
 
 /// Serves until the proxy stops. Dropping the runtime then closes every socket.
 pub fn run(
+    number: usize,
     shared: Arc<Shared>,
     stage: watch::Receiver<Stage>,
     inbox: mpsc::Receiver<Handoff>,
@@ -78,6 +85,7 @@ pub fn run(
         alarms: Rc::default(),
         pool: Rc::default(),
         got_caller: Notify::new(),
+        number,
         stage: Cell::new(Stage::Serving),
     });
     let accept = {

@@ -57,9 +57,9 @@ pub struct Tracked {
     life: Life,
     has_served: bool,
     left_at: Option<Moment>,
-    /// When the pod itself said that it is starting.
+    /// When word came, from the pod or from a watch of it, that it is starting.
     pub announced_at: Option<Moment>,
-    /// Only its own word says that it exists.
+    /// Only that word says that it exists.
     is_unconfirmed: bool,
     pub location: Location,
 }
@@ -111,6 +111,13 @@ impl Tracked {
         if self.life != Life::Terminating {
             self.life = Life::Unready;
         }
+    }
+
+    /// Ends the life of one that was never listed. Returns whether to remember it: if it was never
+    /// admitted, a late slice finds it as new as any other.
+    fn lapse(&mut self, now: Moment) -> bool {
+        self.depart(now);
+        self.has_served
     }
 
     /// Returns whether this is the first time that it can serve.
@@ -173,8 +180,8 @@ impl Tracker {
         self.bound_memory();
     }
 
-    /// Takes a pod's own word that it is starting. That makes it a candidate for probing and no
-    /// more, and changes nothing that the platform has said.
+    /// Takes early word that a pod is starting. That makes it a candidate for probing and no
+    /// more, and changes nothing that the platform has listed.
     pub fn expect(
         &mut self,
         id: &EndpointId,
@@ -199,6 +206,17 @@ impl Tracker {
             (tracked.announced_at, tracked.life) = (Some(now), Life::Starting(self.last_round));
         }
         Ok(())
+    }
+
+    /// Takes such word back, unless the platform has listed the pod by now.
+    pub fn withdraw(&mut self, id: &EndpointId, now: Moment) {
+        if self.endpoints.get_mut(id).is_some_and(|it| it.is_unconfirmed && !it.lapse(now)) {
+            self.endpoints.remove(id);
+        }
+    }
+
+    pub fn is_unconfirmed(&self, id: &EndpointId) -> bool {
+        self.endpoints.get(id).is_some_and(|it| it.is_unconfirmed)
     }
 
     pub fn probed(&mut self, id: &EndpointId, round: Round, verdict: Verdict, now: Moment) {
@@ -257,9 +275,7 @@ impl Tracker {
                 tracked.life = Life::Unready;
             }
             if tracked.expires_at() <= now {
-                tracked.depart(now);
-                // If it was never admitted, a late slice finds it as new as any other.
-                return tracked.has_served;
+                return tracked.lapse(now);
             }
             now < tracked.forget_at(id)
         });

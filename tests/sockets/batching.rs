@@ -34,5 +34,11 @@ async fn a_worker_batches_only_while_it_is_busy_and_unless_told_not_to() {
     let both = async { tokio::join!(load(&auto, &mut to_auto), load(&off, &mut to_off)) };
     tokio::time::timeout(secs(120), both).await.expect("a busy worker batches");
     drop(to_auto);
+    // Its reviews would come a little later than the other's.
+    let began = Instant::now();
+    while began.elapsed() < A_WHILE {
+        to_off.send(off.get("/")).await.assert_from(&pod);
+        assert!(!is_batching(&off));
+    }
     eventually("it has stopped batching", async || !is_batching(&auto)).await;
 }

@@ -11,43 +11,80 @@ async fn a_new_pod_serves_before_its_slice_lists_it_and_without_being_read() {
         let (serving, shop, gate) = activate(spec, []).await;
         let held = gate.enqueue(shop.get(&gate, "/")).await;
         serving.api.has_open_watches(1, "pods").await;
-        shop.create(pod.starting().with_pod(json!({"status": {"podIP": null}})));
         shop.create(pod.starting());
         held.reply().await.assert_from(&pod);
-        serving.api.has_open_watches(0, "pods").await;
 
-        shop.list([pod.ready()]);
-        gate.sees(&pod, "Ready").await;
+        shop.list([Listed { pod: None, ..pod.starting() }]);
+        serving.api.has_open_watches(0, "pods").await;
+        assert_eq!(gate.state_of(&pod).await, "Early");
         assert_eq!(serving.api.calls(Verb::Get, "pods").len(), 0);
     }
 }
 
 #[tokio::test]
 async fn no_pod_is_taken_that_was_ready_has_ended_or_is_not_the_revisions() {
-    let pods @ [was_ready, leaving, evicted, of_another, judged_by_kubelet] = &Pod::several();
-    let (serving, shop, gate) = activate(json!({}), []).await;
-    let blog = serving.revision("blog", json!({"containers": [{"startupProbe": {}}]}));
-    shop.create(was_ready.starting());
-    shop.create(was_ready.unready());
-    shop.create(
-        leaving.starting().with_pod(json!({"metadata": {"deletionTimestamp": timestamp(0)}})),
-    );
-    // By now its address may be another pod's.
-    shop.create(evicted.starting().with_pod(json!({"status": {"phase": "Failed"}})));
-    blog.create(of_another.starting());
-    blog.create(judged_by_kubelet.starting());
-    eventually("blog is known", async || gate.services().await.len() == 2).await;
-
-    let _held_for_blog = gate.enqueue(blog.get(&gate, "/")).await;
+    let pods @ [cached, was_ready, leaving, evicted, of_another] = &Pod::several();
+    let serving = Serving::start();
+    let shop = serving.revision("shop", json!({}));
+    let judged_by_kubelet = serving.revision("blog", json!({"containers": [{"startupProbe": {}}]}));
+    shop.create(cached.starting());
+    let gate = serving.activator(&[]).await;
+    let _held = gate.enqueue(judged_by_kubelet.get(&gate, "/")).await;
     let (held, new) = (gate.enqueue(shop.get(&gate, "/")).await, Pod::listening());
+    serving.api.has_open_watches(1, "pods").await;
+
+    shop.create(was_ready.unready());
+    shop.create(leaving.starting().with_pod(being_deleted()));
+    shop.create(evicted.starting().with_pod(ended()));
+    judged_by_kubelet.create(of_another.starting());
     shop.create(new.starting());
     held.reply().await.assert_from(&new);
     throughout(A_WHILE, "no pod is called", async || pods.iter().all(|it| it.host.accepted() == 0))
         .await;
 }
 
+fn being_deleted() -> Value {
+    json!({"metadata": {"deletionTimestamp": timestamp(0)}})
+}
+
+/// By then its address may be another pod's.
+fn ended() -> Value {
+    json!({"status": {"phase": "Failed"}})
+}
+
 #[tokio::test]
-async fn a_revision_that_has_a_pod_is_not_watched() {
+async fn until_a_slice_lists_a_pod_any_bad_news_takes_it_out_of_service() {
+    type News = fn(&Api, &Revision, &Pod);
+    let kinds: [News; 6] = [
+        |api, _, pod| api.delete("pods", NAMESPACE, &pod.name),
+        |_, shop, pod| shop.store(pod.ready().with_pod(being_deleted())),
+        |_, shop, pod| shop.store(pod.starting().with_pod(ended())),
+        |_, shop, pod| shop.store(pod.unready()),
+        |_, shop, pod| {
+            let elsewhere = Host::new().address.ip();
+            shop.store(pod.starting().with_pod(json!({"status": {"podIP": elsewhere}})));
+        },
+        |api, _, _| api.cut_watches(),
+    ];
+    let scene = async |bring: News| {
+        let ((serving, shop, gate), pod) = (activate(json!({}), []).await, Pod::listening());
+        let held = gate.enqueue(shop.get(&gate, "/")).await;
+        serving.api.has_open_watches(1, "pods").await;
+        shop.create(pod.starting());
+        held.reply().await.assert_from(&pod);
+        shop.store(pod.ready());
+        throughout(A_WHILE, "it serves", async || gate.state_of(&pod).await == "Early").await;
+
+        bring(&serving.api, &shop, &pod);
+        // Sooner than it would lapse for want of a slice.
+        let is_out = async || gate.state_of(&pod).await == "Draining";
+        eventually_within(secs(6), "it is out of service", is_out).await;
+    };
+    join_all(kinds.map(scene)).await;
+}
+
+#[tokio::test]
+async fn a_revision_is_watched_only_while_it_has_no_pod() {
     let pod = Pod::listening();
     let (serving, shop, gate) = activate(json!({"containerConcurrency": 1}), [pod.ready()]).await;
     let open = shop.get(&gate, "/hold").spawn();
@@ -55,6 +92,11 @@ async fn a_revision_that_has_a_pod_is_not_watched() {
     let queued = gate.enqueue(shop.get(&gate, "/")).await;
     let is_unwatched = async || serving.api.calls(Verb::Watch, "pods").is_empty();
     throughout(A_WHILE, "pods are not watched", is_unwatched).await;
+    shop.list([pod.terminating()]);
+    serving.api.has_open_watches(1, "pods").await;
+    let successor = Pod::listening();
+    shop.list([pod.terminating(), successor.ready()]);
+    serving.api.has_open_watches(0, "pods").await;
     pod.release();
     Pending::all_succeed([open, queued]).await;
 }
@@ -80,9 +122,8 @@ async fn only_so_many_revisions_are_watched_at_once_and_the_others_get_their_tur
         held.push(gate.enqueue(revision.get(&gate, "/")).await);
         serving.api.has_open_watches((index + 1).min(32), "pods").await;
     }
-    let [first, last] = Pod::several();
-    revisions[32].create(last.starting());
-    throughout(A_WHILE, "the last is not seen", async || last.host.accepted() == 0).await;
-    revisions[0].create(first.starting());
-    held.remove(32).reply().await.assert_from(&last);
+    let is_last_unwatched = async || serving.api.calls(Verb::Watch, "pods").len() == 32;
+    throughout(A_WHILE, "the last has to wait", is_last_unwatched).await;
+    drop(held.remove(0));
+    serving.api.receives(33, Verb::Watch, "pods").await;
 }
