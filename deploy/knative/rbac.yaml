@@ -10,7 +10,7 @@ rules:
   # To tell a new pod from one that has lost its readiness, and to see it before its slice does.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, watch]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -165,7 +165,7 @@ pub async fn deliver<T>(inputs: mpsc::Sender<T>, input: Option<T>) {
     }
 }
 
-/// Shows each change of an object from now on, for as long as one watch lasts. It lists nothing.
+/// Shows each change of an object from now on, for as long as one watch lasts.
 pub async fn watch_changes<K: Watched>(
     api: &Api<K>,
     labels: &str,
@@ -173,14 +173,17 @@ pub async fn watch_changes<K: Watched>(
 ) -> Result<(), ApiError> {
     let seconds = *WATCH_SECONDS.end();
     let params = WatchParams::default().labels(labels).timeout(seconds);
-    // From the server's cache: with an older etcd it refuses to begin at the very present.
-    let events = call(api.watch(&params, "0")).await?;
+    // A watch at no version, or at "0", is refused by a server whose etcd is not the newest.
+    let cached = call(api.list_metadata(&ListParams::default().labels(labels).match_any())).await?;
+    let version = cached.metadata.resource_version.unwrap_or_default();
+    let events = call(api.watch(&params, &version)).await?;
     let follow = events.try_for_each(|event| {
         match event {
-            WatchEvent::Modified(object) => each(Event::Applied(object)),
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                each(Event::Applied(object))
+            }
             WatchEvent::Deleted(object) => each(Event::Deleted(object)),
-            // What the cache held comes as added, and may be old.
-            WatchEvent::Added(_) | WatchEvent::Bookmark(_) => {}
+            WatchEvent::Bookmark(_) => {}
             WatchEvent::Error(status) => return std::future::ready(Err(kube::Error::Api(status))),
         }
         std::future::ready(Ok(()))

@@ -102,12 +102,6 @@ impl Revision {
         self.address(gate.get(path))
     }
 
-    /// Creates a pod as Kubernetes does: it gets its address later.
-    pub fn create(&self, pod: Listed) {
-        self.store(pod.clone().with_pod(json!({"status": null})));
-        self.store(pod);
-    }
-
     /// Stores a pod of this revision, whatever its slices say.
     pub fn store(&self, pod: Listed) {
         let uid = self.app.get("revisions")["metadata"]["uid"].take();

@@ -11,7 +11,8 @@ async fn a_new_pod_serves_before_its_slice_lists_it_and_without_being_read() {
         let (serving, shop, gate) = activate(spec, []).await;
         let held = gate.enqueue(shop.get(&gate, "/")).await;
         serving.api.has_open_watches(1, "pods").await;
-        shop.create(pod.starting());
+        shop.store(pod.starting().with_pod(json!({"status": null})));
+        shop.store(pod.starting());
         held.reply().await.assert_from(&pod);
 
         shop.list([Listed { pod: None, ..pod.starting() }]);
@@ -27,17 +28,17 @@ async fn no_pod_is_taken_that_was_ready_has_ended_or_is_not_the_revisions() {
     let serving = Serving::start();
     let shop = serving.revision("shop", json!({}));
     let judged_by_kubelet = serving.revision("blog", json!({"containers": [{"startupProbe": {}}]}));
-    shop.create(cached.starting());
+    shop.store(cached.starting());
     let gate = serving.activator(&[]).await;
     let _held = gate.enqueue(judged_by_kubelet.get(&gate, "/")).await;
     let (held, new) = (gate.enqueue(shop.get(&gate, "/")).await, Pod::listening());
     serving.api.has_open_watches(1, "pods").await;
 
-    shop.create(was_ready.unready());
-    shop.create(leaving.starting().with_pod(being_deleted()));
-    shop.create(evicted.starting().with_pod(ended()));
-    judged_by_kubelet.create(of_another.starting());
-    shop.create(new.starting());
+    shop.store(was_ready.unready());
+    shop.store(leaving.starting().with_pod(being_deleted()));
+    shop.store(evicted.starting().with_pod(ended()));
+    judged_by_kubelet.store(of_another.starting());
+    shop.store(new.starting());
     held.reply().await.assert_from(&new);
     throughout(A_WHILE, "no pod is called", async || pods.iter().all(|it| it.host.accepted() == 0))
         .await;
@@ -70,7 +71,7 @@ async fn until_a_slice_lists_a_pod_any_bad_news_takes_it_out_of_service() {
         let ((serving, shop, gate), pod) = (activate(json!({}), []).await, Pod::listening());
         let held = gate.enqueue(shop.get(&gate, "/")).await;
         serving.api.has_open_watches(1, "pods").await;
-        shop.create(pod.starting());
+        shop.store(pod.starting());
         held.reply().await.assert_from(&pod);
         shop.store(pod.ready());
         throughout(A_WHILE, "it serves", async || gate.state_of(&pod).await == "Early").await;

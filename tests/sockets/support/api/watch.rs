@@ -24,13 +24,7 @@ pub fn start(api: Api, call: Call) -> Response<Body> {
     };
     let mut state = api.state.subscribe();
     let (watches, expired) = (state.borrow().watches.clone(), state.borrow().expired);
-    // At no version or at "0", a watch begins with all that there is.
-    let mut version = call.number("resourceVersion").unwrap_or_else(|| {
-        let store = &state.borrow().store;
-        let present = store.snapshot(store.version()).filter(|(key, it)| call.selects(key, it));
-        present.for_each(|(_, object)| send("ADDED", object.clone()));
-        store.version()
-    });
+    let mut version = call.number("resourceVersion").unwrap_or(1);
     if let Some((_, form)) = expired.filter(|(oldest, _)| version < *oldest) {
         if form == Expiry::AsHttpStatus {
             return respond(&call, Err(StatusCode::GONE));
