@@ -7,6 +7,7 @@ mod clients;
 mod draining;
 mod harness;
 mod install;
+mod knative;
 mod load_harness;
 mod memory;
 mod observability;
