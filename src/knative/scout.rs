@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use super::sidecar::Sidecars;
 use crate::control::Keeper;
 use crate::kubernetes::{
-    ApiError, WatchEvent, container_port, has_ended, is_local, is_pod_ready, watch_changes,
+    ApiError, WatchEvent, container_port, is_local, is_pod_ready, is_pod_wanted, watch_changes,
 };
 use crate::model::{EndpointId, Location, PodRef, PortName};
 
@@ -57,13 +57,14 @@ impl Scouting {
         }
     }
 
-    /// Where a slice would list the pod, if one could.
+    /// Where a slice would list the pod, if one could and it is not leaving.
     fn locate(&self, pod: &Pod) -> Option<(IpAddr, u16)> {
         let address = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
         let named = IntOrString::String(SIDECAR_PORT.to_owned());
         let port =
             pod.spec.as_ref()?.containers.iter().find_map(|it| container_port(it, &named))?;
-        (!has_ended(pod) && (self.is_on_loopback || !is_local(address))).then_some((address, port))
+        (is_pod_wanted(pod) && (self.is_on_loopback || !is_local(address)))
+            .then_some((address, port))
     }
 }
 

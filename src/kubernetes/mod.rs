@@ -45,8 +45,8 @@ pub use front::FRONT_FOR;
 pub use front::numbers::Limits as FrontLimits;
 pub use install::InstallName;
 pub use pod::{
-    fetch as fetch_pod, has_ended, inspect_by as inspect_pod_by, is_local,
-    is_ready as is_pod_ready, port as container_port,
+    fetch as fetch_pod, inspect_by as inspect_pod_by, is_local, is_ready as is_pod_ready,
+    is_wanted as is_pod_wanted, port as container_port,
 };
 pub use scale::{api as workload_api, read as read_scale};
 pub use selector::{Selector, template_labels};

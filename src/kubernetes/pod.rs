@@ -45,14 +45,22 @@ pub async fn fetch(
     Ok(found.filter(|pod| pod.metadata.uid.as_deref() == Some(&wanted.uid)))
 }
 
-pub fn has_ended(pod: &Pod) -> bool {
-    pod.status.as_ref().and_then(|it| it.phase.as_deref()).is_some_and(|it| ENDED.contains(&it))
+/// It is neither being deleted nor finished.
+pub fn is_wanted(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none() && !ENDED.contains(&phase(pod))
 }
 
-/// Ready, and not being deleted.
 pub fn is_ready(pod: &Pod) -> bool {
-    let ready = pod.status.as_ref().and_then(|status| condition(status, "Ready"));
-    pod.metadata.deletion_timestamp.is_none() && ready.is_some_and(|it| it.status == "True")
+    holds(pod, "Ready")
+}
+
+pub fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+pub fn holds(pod: &Pod, kind: &str) -> bool {
+    let found = pod.status.as_ref().and_then(|status| condition(status, kind));
+    found.is_some_and(|it| it.status == "True")
 }
 
 /// The API server refuses these in a slice. Forwarding to one would reach wakegate's own ports, or
@@ -210,7 +218,7 @@ pub fn port(container: &Container, port: &IntOrString) -> Option<u16> {
     number.try_into().ok()
 }
 
-fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a v1::PodCondition> {
+pub fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a v1::PodCondition> {
     status.conditions.iter().flatten().find(|condition| condition.type_ == kind)
 }
 

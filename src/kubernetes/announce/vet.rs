@@ -37,9 +37,7 @@ pub async fn vet(
 
     // The server remembers a good token for some seconds after its pod is deleted.
     let is_live = |pod: &Pod| {
-        pod.metadata.deletion_timestamp.is_none()
-            && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())
-            && !pod::has_ended(pod)
+        pod::is_wanted(pod) && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())
     };
     let pod = pod.filter(is_live).ok_or(Refusal::PodGone)?;
     if pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true)) {

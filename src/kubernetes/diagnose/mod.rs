@@ -12,6 +12,7 @@ use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 
 use super::api::{ApiError, Cluster, call};
+use super::pod::{is_ready, is_wanted};
 use super::scale;
 use super::selector::{self, Selector};
 use super::watch::Watched;
@@ -126,7 +127,7 @@ impl Inquiry<'_> {
                 .push(format!("the selector of Service {name} ({selector}) matches no pod")),
             _ => {}
         }
-        let pods: Vec<_> = pods?.into_iter().filter(pod::is_wanted).collect();
+        let pods: Vec<_> = pods?.into_iter().filter(is_wanted).collect();
         self.found.causes.extend(unknown_target_port(&service, &pods));
         self.examine_pods(&pods).await;
         Some(())
@@ -134,7 +135,7 @@ impl Inquiry<'_> {
 
     async fn examine_pods(&mut self, pods: &[Pod]) {
         let mut told = Vec::new();
-        for pod in pods.iter().filter(|pod| !pod::is_ready(pod)).take(MOST_PODS_EXAMINED) {
+        for pod in pods.iter().filter(|pod| !is_ready(pod)).take(MOST_PODS_EXAMINED) {
             let trouble = match pod::trouble(pod) {
                 Some(trouble) => Some(trouble),
                 None => {

@@ -1,15 +1,8 @@
 //! What a Pod object says about why it is not ready. Each phrase follows the pod's name.
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
-/// It is neither being deleted nor finished.
-pub fn is_wanted(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_none() && !matches!(phase(pod), "Succeeded" | "Failed")
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    holds(pod, "Ready")
-}
+use crate::kubernetes::pod::{condition, holds, phase};
 
 pub fn is_running(pod: &Pod) -> bool {
     phase(pod) == "Running"
@@ -24,11 +17,11 @@ pub fn has_port(pod: &Pod, name: &str) -> bool {
 }
 
 pub fn trouble(pod: &Pod) -> Option<String> {
-    if let Some(refused) = condition(pod, "PodScheduled").filter(|it| it.status == "False") {
+    let status = pod.status.as_ref()?;
+    if let Some(refused) = condition(status, "PodScheduled").filter(|it| it.status == "False") {
         let why = refused.message.as_deref().or(refused.reason.as_deref());
         return Some(format!("is unschedulable: {}", why.unwrap_or("no node has taken it")));
     }
-    let status = pod.status.as_ref()?;
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
     containers.flatten().filter(|it| !it.ready).find_map(container_trouble).or_else(|| {
         let mut gates = pod.spec.as_ref()?.readiness_gates.iter().flatten();
@@ -74,16 +67,4 @@ fn container_trouble(container: &ContainerStatus) -> Option<String> {
             exit.exit_code
         )
     })
-}
-
-fn phase(pod: &Pod) -> &str {
-    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
-}
-
-fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
-    pod.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == kind)
-}
-
-fn holds(pod: &Pod, kind: &str) -> bool {
-    condition(pod, kind).is_some_and(|it| it.status == "True")
 }
