@@ -190,7 +190,8 @@ impl Discovery {
             Event::Deleted(stored) => self.let_go(&stored.id),
             Event::InTouch | Event::OutOfTouch => {}
             Event::CannotList(ApiError::Transport(cause)) => {
-                return Err(StartError::Unreachable { url: self.feeds.cluster.url.clone(), cause });
+                let url = self.feeds.cluster.url.clone();
+                tracing::warn!("not ready yet: {}", StartError::Unreachable { url, cause });
             }
             Event::CannotList(error) if error.code() == Some(404) => return Err(StartError::NoCrd),
             Event::CannotList(error) => return refusal(error),

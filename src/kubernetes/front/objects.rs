@@ -14,6 +14,12 @@ use crate::kubernetes::backend::{
 };
 use crate::model::{Name, PortName};
 
+/// The `targetPort` of a front's ports.
+///
+/// Kubernetes ignores it on a Service with no selector, but ingress-nginx takes a number there for
+/// a port of the endpoints.
+pub const TARGET_PORT: &str = "wakegate";
+
 fn metadata<const N: usize>(
     namespace: &Name,
     name: String,
