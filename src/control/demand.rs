@@ -58,8 +58,11 @@ impl Keeper {
     pub fn demand(&self) -> Option<Demand> {
         let (usage, state) = (self.total_usage(), self.state.lock());
         let ScaledBy::Keda { target } = state.spec.scale.as_ref()?.by else { return None };
+        // The load at which KEDA keeps every pod that must not be removed.
+        let least = f64::from(state.outlook.floor) * f64::from(target.get());
+        let is_needed = state.outlook.is_needed?;
         if state.spec.paused {
-            return Some(Demand { is_needed: false, load: 0.0, target, idle_for: None });
+            return Some(Demand { is_needed: least > 0.0, load: least, target, idle_for: None });
         }
         // After an order to sleep, the requests that were left open are no reason to be awake.
         let idle_for = match usage.active {
@@ -68,8 +71,8 @@ impl Keeper {
             _ => Some(Duration::ZERO),
         };
         Some(Demand {
-            is_needed: usage.waiting > 0 || state.outlook.is_needed?,
-            load: state.outlook.recent_load.max(usage.active.into()),
+            is_needed: usage.waiting > 0 || is_needed,
+            load: state.outlook.recent_load.max(usage.active.into()).max(least),
             target,
             idle_for,
         })

@@ -109,6 +109,8 @@ pub struct Scale {
     pub replicas: u32,
     pub version: Option<String>,
     pub uid: Option<String>,
+    /// Why the count must not be lowered, if it must not.
+    pub scale_down_veto: Option<Fault>,
 }
 
 #[derive(Debug, thiserror::Error)]

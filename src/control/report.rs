@@ -97,6 +97,7 @@ impl Keeper {
             notes.push(format!("It stays awake with {}.", names.join(", ")));
         }
         notes.push(match outlook.sleep_at {
+            _ if outlook.floor > 0 => "It never sleeps, because that could delete its volumes.".into(),
             _ if scale.min > 0 => format!("It never sleeps, because scale.min is {}.", scale.min),
             _ if usage.active > 0 => format!("It cannot sleep while {} request(s) are open, {} of them waiting for a pod.", usage.active, usage.waiting),
             _ if !outlook.has_authority => "It cannot sleep now: a replica of wakegate is silent, or its front does not lead to wakegate.".into(),

@@ -48,7 +48,7 @@ pub use pod::{
     fetch as fetch_pod, inspect_by as inspect_pod_by, is_local, is_ready as is_pod_ready,
     is_wanted as is_pod_wanted, port as container_port,
 };
-pub use scale::{api as workload_api, read as read_scale};
+pub use scale::{api as workload_api, check_scale_down, read as read_scale};
 pub use selector::{Selector, template_labels};
 pub use start::{Kubernetes, StartError};
 pub use uninstall::uninstall;

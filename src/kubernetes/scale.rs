@@ -21,14 +21,56 @@ pub async fn read(
     workload: &WorkloadRef,
 ) -> Result<Scale, CallError> {
     let api = api(cluster, namespace, workload).await?;
-    let scale = call(api.get_scale(&workload.name)).await.map_err(|it| explain(it, workload))?;
+    let (scale, checked) = tokio::join!(
+        call(api.get_scale(&workload.name)),
+        check_scale_down(cluster, namespace, workload)
+    );
+    let scale = scale.map_err(|error| explain(error, workload))?;
     // At zero the count is left out.
     let replicas = scale.spec.and_then(|spec| spec.replicas).unwrap_or(0);
+    let scale_down_veto = match checked {
+        Err(CallError::Fault(fault)) => Some(fault),
+        // A wake does not depend on the answer.
+        Err(error) if replicas > 0 => return Err(error),
+        _ => None,
+    };
     Ok(Scale {
         replicas: replicas.max(0).unsigned_abs(),
         version: scale.metadata.resource_version,
         uid: scale.metadata.uid,
+        scale_down_veto,
     })
+}
+
+/// Fails if lowering the workload's count would delete its volumes, or if that cannot be ruled out.
+pub async fn check_scale_down(
+    cluster: &Cluster,
+    namespace: &Name,
+    workload: &WorkloadRef,
+) -> Result<(), CallError> {
+    if matches!(&*workload.kind, "Deployment" | "ReplicaSet") {
+        return Ok(());
+    }
+    let api = api(cluster, namespace, workload).await?;
+    let object = match call(api.get_opt(&workload.name)).await {
+        // Some operators' kinds have the field too, but most do not, and need only `/scale`.
+        Err(error) if error.code() == Some(403) && &*workload.kind != "StatefulSet" => None,
+        Err(error) if error.code() == Some(403) => {
+            return Err(CallError::Fault(Reason::Forbidden.because(format_args!(
+                "{workload} is not scaled down, since that may delete its volumes and its retention policy cannot be read: {error}"
+            ))));
+        }
+        read => read?,
+    };
+    let deletes = |object: DynamicObject| {
+        object.data["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
+    };
+    if object.is_some_and(deletes) {
+        return Err(CallError::Fault(Reason::ScaleDownDeletesVolumes.because(format_args!(
+            "{workload} has persistentVolumeClaimRetentionPolicy.whenScaled: Delete, so scaling it down would delete its volumes, and wakegate never does; set whenScaled: Retain"
+        ))));
+    }
+    Ok(())
 }
 
 pub async fn write(
@@ -38,6 +80,10 @@ pub async fn write(
     seen: &Scale,
     replicas: u32,
 ) -> Result<(), CallError> {
+    // The write is conditional on a version from before this look, so no edit can slip between.
+    if replicas < seen.replicas {
+        check_scale_down(cluster, namespace, workload).await?;
+    }
     let scale = v1::Scale {
         metadata: ObjectMeta {
             namespace: Some(namespace.to_string()),

@@ -208,6 +208,8 @@ pub enum Reason {
     FrontUnavailable,
     FrontPending,
     ScalerConflict,
+    ScaleDownDeletesVolumes,
+    KedaNotAsking,
     CompanionNotFound,
     WorkloadNotFound,
     Forbidden,

@@ -11,11 +11,11 @@ use super::session::{self, Session, poll};
 use super::terminal::say;
 use super::{Error, Result, unable};
 use crate::clock;
-use crate::kubernetes::Stored;
 use crate::kubernetes::crd::{
     FORCING_ANNOTATION, PAUSED_ANNOTATION, SLEEP_ANNOTATION, WAKE_ANNOTATION,
 };
-use crate::model::{Name, Phase, Readable, ScaledBy, Timeout};
+use crate::kubernetes::{Stored, check_scale_down};
+use crate::model::{Name, Phase, Readable, Reason, ScaledBy, Timeout};
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(2);
 
@@ -87,6 +87,12 @@ pub async fn sleep(
     let activation = session.activation(name).await?;
     let workload = session::workload(&activation)?;
     let scale = activation.declared.iter().find_map(|declared| declared.scale.as_ref());
+    // wakegate checks this too, so a user who may not read the workload can still ask.
+    if let Err(error) = check_scale_down(&session.cluster, &session.namespace, workload).await
+        && error.fault().is_some_and(|fault| fault.reason == Reason::ScaleDownDeletesVolumes)
+    {
+        return Err(unable!("{error}"));
+    }
     let stays_paused = pause || activation.is_paused;
     if scale.is_some_and(|scale| scale.min > 0) && !stays_paused {
         return Err(unable!("{name} has scale.min above 0, so it would wake at once; use --pause"));

@@ -17,7 +17,7 @@ use crate::model::{Backoff, Moment, Phase, ScalePolicy, ScaledBy, Timeout};
 const FRESH: Duration = Duration::from_millis(250);
 /// How often the count is checked while requests wait with no pod, which repeats an undone wake.
 const STARVED_RECHECK: Duration = Duration::from_secs(1);
-/// The same while they only wait their turn.
+/// The same while they only wait their turn, or while the count must not be lowered.
 const BUSY_RECHECK: Duration = Duration::from_secs(5);
 /// Catches changes that show in no endpoint, such as a deleted workload.
 const QUIET_RECHECK: Duration = Duration::from_secs(300);
@@ -52,6 +52,8 @@ pub struct Situation {
     pub sleep_ordered: Option<Moment>,
     /// An operator is deleting pods by force, which a write of zero would get ahead of.
     pub is_forcing: bool,
+    /// Lowering the count would lose data.
+    pub forbids_scale_down: bool,
     pub company: Company,
 }
 
@@ -147,7 +149,7 @@ impl Scaler {
 
     pub fn next(&mut self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> Step {
         self.has_served |= seen.serving;
-        self.is_dismissed |= seen.sleep_ordered.is_some();
+        self.is_dismissed |= seen.sleep_ordered.is_some() && !seen.forbids_scale_down;
         let wanted = self.is_wanted(policy, seen, now);
         let urgent = wanted && (seen.waiting > 0 || self.has_unmet_demand(policy, seen, now));
         let read = Step::Read(if urgent { Urgency::RequestsWait } else { Urgency::Routine });
@@ -185,6 +187,7 @@ impl Scaler {
             (true, false) => STARVED_RECHECK,
             _ if seen.last_change.max(seen.last_rollout) > reading.at => STARVED_RECHECK,
             (true, true) => BUSY_RECHECK,
+            _ if seen.forbids_scale_down && seen.may_add => BUSY_RECHECK,
             (false, _) => QUIET_RECHECK,
         };
         let read_at = reading.at + recheck;
@@ -241,7 +244,7 @@ impl Scaler {
         };
         let load = Load { active: seen.active, waiting: seen.waiting, serving: seen.serving };
         let mut advice = self.autoscaler.advise(autoscale, policy.min, replicas.get(), load, now);
-        if seen.authority.is_none() {
+        if seen.authority.is_none() || seen.forbids_scale_down {
             self.autoscaler.distrust_low_load(now);
             advice = advice.max(replicas.get());
         }
@@ -264,7 +267,8 @@ impl Scaler {
     pub fn sleep_at(&self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> Moment {
         // The end of a request is not announced, so one that is open is looked at again.
         let look_again = now + Duration::from_millis(50);
-        let Some(authority) = seen.authority else { return Moment::NEVER };
+        let authority = seen.authority.filter(|_| !seen.forbids_scale_down);
+        let Some(authority) = authority else { return Moment::NEVER };
         if let Some(asked) = seen.paused_since.or(seen.sleep_ordered) {
             let is_busy = seen.active > 0 || seen.is_forcing;
             return if is_busy { look_again.min(asked + PAUSE_DRAIN) } else { now };
@@ -283,7 +287,8 @@ impl Scaler {
             true => (policy.idle_after, seen.last_rollout),
             false => (policy.start_timeout, Moment::START),
         };
-        let patience = if policy.min > 0 { Timeout::Never } else { patience };
+        let never_sleeps = policy.min > 0 || seen.forbids_scale_down;
+        let patience = if never_sleeps { Timeout::Never } else { patience };
         IdleClock { since: self.awake_since.max(seen.last_held).max(rollout), patience }
     }
 

@@ -67,7 +67,7 @@ impl Platform for Api {
         self.call(CALL_TIMEOUT, |world| {
             let workload = world.workload.value.lock();
             let version = Some(workload.version.to_string());
-            Ok(Scale { replicas: workload.count, version, uid: None })
+            Ok(Scale { replicas: workload.count, version, ..Scale::default() })
         })
         .await
     }

@@ -22,6 +22,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
+  # OpenShift asks for this of whoever lists pods' addresses in a slice.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices/restricted]
+    verbs: [create]
   # An adopted front's old Endpoints object would lead callers past wakegate.
   - apiGroups: [""]
     resources: [endpoints]
@@ -38,6 +42,12 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list]
+  {{- if .Values.keda.enabled }}
+  # To tell why KEDA is not asking, and never to wake a workload whose ScaledObject is paused.
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list]
+  {{- end }}
   {{- if include "wakegate.announces" . }}
   # To check that an announcement comes from the pod that it is about, and not from a node.
   - apiGroups: [authentication.k8s.io]

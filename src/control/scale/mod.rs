@@ -92,6 +92,7 @@ impl Driver<'_> {
             may_add,
             sleep_ordered: None,
             is_forcing: state.spec.orders.is_forcing,
+            forbids_scale_down: self.scale.scale_down_veto.is_some(),
             company,
         };
         self.orders.press(&mut situation);
@@ -188,6 +189,8 @@ impl Driver<'_> {
                 self.keeper.state.lock().outlook.undone_wakes +=
                     u32::from(was_starting && scale.replicas == 0);
                 self.scaler.read(scale.replicas, asked, clock::now());
+                // A write that met the same veto says nothing more, and is not tried again.
+                self.write_fault.take_if(|fault| Some(&*fault) == scale.scale_down_veto.as_ref());
                 (self.scale, self.read_fault) = (scale, None);
             }
             Err(error) => {

@@ -15,6 +15,8 @@ pub struct Outlook {
     pub is_needed: Option<bool>,
     pub is_dismissed: bool,
     pub recent_load: f64,
+    /// The count, if it must not be lowered, and else zero.
+    pub floor: u32,
     /// Since it last served.
     pub undone_wakes: u32,
 }
@@ -32,6 +34,8 @@ impl Driver<'_> {
                 state.outlook.is_dismissed = self.scaler.is_dismissed;
                 state.outlook.recent_load = self.scaler.recent_load(now);
             }
+            state.outlook.floor =
+                self.scaler.replicas().filter(|_| seen.forbids_scale_down).unwrap_or(0);
             state.outlook.has_authority = seen.authority.is_some();
             state.outlook.idle_clock = is_in_charge.then(|| self.scaler.idle_clock(policy, seen));
             state.scaling.clone()
@@ -39,10 +43,10 @@ impl Driver<'_> {
         if before.phase != phase {
             self.time_phases(before.phase, phase, seen, now);
         }
-        let fault = self.read_fault.clone().or(self.write_fault.clone()).or(self.rival.clone());
+        let faults = [&self.read_fault, &self.scale.scale_down_veto, &self.write_fault, &self.rival];
         let health = Health {
             phase,
-            fault,
+            fault: faults.into_iter().flatten().next().cloned(),
             workload_uid: self.scale.uid.clone(),
             obeyed: self.orders.obeyed.clone(),
         };

@@ -20,7 +20,7 @@ use super::terminal::say;
 use super::{Result, cannot, unable};
 use crate::clock;
 use crate::kubernetes::crd::{FORCING_ANNOTATION, PAUSED_ANNOTATION};
-use crate::kubernetes::{Stored, call, patching};
+use crate::kubernetes::{Stored, call, check_scale_down, patching};
 use crate::model::{Name, Timeout};
 
 const DELETES_AT_ONCE: usize = 32;
@@ -37,6 +37,8 @@ pub struct Force {
 pub async fn force(session: &Session, name: &Name, options: &Force) -> Result<()> {
     let activation = session.activation(name).await?;
     let workload = session::workload(&activation)?;
+    let checked = check_scale_down(&session.cluster, &session.namespace, workload).await;
+    checked.map_err(cannot(format!("stop {name}")))?;
     if &*workload.kind == "StatefulSet" && !options.allow_stateful_set {
         return Err(unable!(
             "forcing {workload} could leave two pods with one identity and one volume; add --allow-statefulset to accept that"
