@@ -3,8 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use bytes::{BufMut, Bytes};
-use http::header::{ACCEPT, CONNECTION, CONTENT_TYPE, HOST, LOCATION, TE, USER_AGENT};
-use http::uri::PathAndQuery;
+use http::header::{ACCEPT, CONNECTION, CONTENT_TYPE, HOST, TE, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -14,7 +13,7 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::tls;
+use super::{redirect, tls};
 use crate::connect::connect;
 use crate::model::{Check, HttpCheck, Probe, Scheme};
 use crate::tasks::{BoxError, Owned};
@@ -48,30 +47,26 @@ async fn run_at(check: &Check, address: SocketAddr) -> Outcome {
     let Ok(stream) = connect(address).await else { return Outcome::Closed };
     let answer = match check {
         Check::Tcp { .. } => Ok(()),
-        Check::Http(check) => http(check, address, stream).await,
+        Check::Http(check) => http(check, address.ip(), stream).await,
         Check::HttpSays(check, words) => http_says(check, words, address, stream).await,
         Check::Grpc { service, .. } => grpc(service, address, stream).await,
     };
     answer.map_or_else(|cause| Outcome::NotYet(cause.to_string()), |()| Outcome::Passed)
 }
 
-async fn http(
-    check: &HttpCheck,
-    address: SocketAddr,
-    mut stream: TcpStream,
-) -> Result<(), BoxError> {
-    let host = check.headers.get(HOST).and_then(|host| host.to_str().ok());
-    let host = host.map_or_else(|| address.to_string(), str::to_owned);
-    let mut path = check.path.clone();
+async fn http(check: &HttpCheck, address: IpAddr, mut stream: TcpStream) -> Result<(), BoxError> {
+    let mut check = check.clone();
     for _ in 0..MOST_REDIRECTS {
-        let request = get(check, &host, path)?;
+        let host = check.headers.get(HOST).and_then(|host| host.to_str().ok());
+        let own_name = || SocketAddr::new(address, check.port).to_string();
+        let request = get(&check, &host.map_or_else(own_name, str::to_owned))?;
         let (response, _connection) = match check.scheme {
-            Scheme::Https => send(tls::connect(address.ip(), stream).await?, request).await?,
+            Scheme::Https => send(tls::connect(address, stream).await?, request).await?,
             Scheme::Http | Scheme::H2c => send(stream, request).await?,
         };
         let status = response.status();
-        match redirect_within(&response, &host) {
-            Some(next) => (path, stream) = (next, TcpStream::connect(address).await?),
+        match redirect::follow(&check, address, status, response.headers())? {
+            Some(next) => (stream, check) = (connect((address, next.port).into()).await?, next),
             None if status.is_success() || status.is_redirection() => return Ok(()),
             None => return Err(format!("status {status}").into()),
         }
@@ -85,7 +80,7 @@ async fn http_says(
     address: SocketAddr,
     stream: TcpStream,
 ) -> Result<(), BoxError> {
-    let request = get(check, &address.to_string(), check.path.clone())?;
+    let request = get(check, &address.to_string())?;
     let (response, _connection) = send(stream, request).await?;
     if response.status() != StatusCode::OK {
         return Err(format!("status {}", response.status()).into());
@@ -94,11 +89,8 @@ async fn http_says(
     if body == words { Ok(()) } else { Err(format!("the answer is not {words:?}").into()) }
 }
 
-fn get(
-    check: &HttpCheck,
-    host: &str,
-    path: PathAndQuery,
-) -> Result<Request<Full<Bytes>>, BoxError> {
+fn get(check: &HttpCheck, host: &str) -> Result<Request<Full<Bytes>>, BoxError> {
+    let path = check.path.clone();
     let mut request = Request::new(Full::default());
     let headers = request.headers_mut();
     headers.clone_from(&check.headers);
@@ -115,15 +107,6 @@ fn get(
         *request.uri_mut() = path.into();
     }
     Ok(request)
-}
-
-/// A redirect to anywhere but this same server is not followed, and counts as a pass.
-fn redirect_within(response: &Response<Incoming>, host: &str) -> Option<PathAndQuery> {
-    let location =
-        response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
-    let target = Uri::try_from(location.as_bytes()).ok()?;
-    let stays = target.authority().is_none_or(|authority| authority == host);
-    target.path_and_query().filter(|path| stays && !path.as_str().starts_with("//")).cloned()
 }
 
 #[derive(Message)]

@@ -4,6 +4,7 @@
 //! may be probed at all is the tracker's decision.
 
 mod check;
+mod redirect;
 mod tls;
 
 use std::net::IpAddr;
