@@ -53,25 +53,27 @@ impl LeaveRecord {
     }
 }
 
+/// Returns whether the record has a workload, which is now above zero.
 pub async fn wake(
     cluster: &Cluster,
     namespace: &Name,
     record: &LeaveRecord,
-) -> Result<(), CallError> {
-    let Some(workload) = &record.workload else { return Ok(()) };
+) -> Result<bool, CallError> {
+    let Some(workload) = &record.workload else { return Ok(false) };
     match scale::read(cluster, namespace, workload).await {
         Ok(seen) if seen.replicas == 0 => {
             let replicas = record.replicas.map_or(1, NonZeroU32::get);
             scale::write(cluster, namespace, workload, &seen, replicas).await?;
             tracing::info!("waking {workload} in {namespace}: wakegate no longer looks after it");
-            Ok(())
+            Ok(true)
         }
-        Err(CallError::Fault(fault)) if fault.reason == Reason::WorkloadNotFound => Ok(()),
-        read => read.map(drop),
+        Err(CallError::Fault(fault)) if fault.reason == Reason::WorkloadNotFound => Ok(false),
+        read => read.map(|_| true),
     }
 }
 
-/// Carries out the record, and removes it. A front waits for a ready pod until `patience` ends.
+/// Carries out the record, and removes it. If a pod is on its way, a front waits for it until
+/// `patience` ends.
 pub async fn carry_out(
     cluster: &Cluster,
     holder: &ServiceName,
@@ -90,8 +92,13 @@ pub async fn carry_out(
     if still_recorded().await?.is_none() {
         return Ok(());
     }
-    wake(cluster, namespace, record).await?;
+    let is_awake = wake(cluster, namespace, record).await?;
+    let mut linger = PROPAGATION;
     if let Some(backend) = &record.backend {
+        let has_pods =
+            is_awake || lists(&slices, backend, |it| it != Condition::Terminating).await?;
+        linger = if has_pods { LINGER } else { linger };
+        let patience = if has_pods { patience } else { Moment::START };
         if let Some(backend_service) = call(services.get_opt(backend)).await? {
             until_ready(&slices, backend, patience).await?;
             let Some(front) = still_recorded().await? else { return Ok(()) };
@@ -107,7 +114,7 @@ pub async fn carry_out(
         }
     }
     // The replicas stop listening when the record goes. And a sleep that was under way has landed.
-    tokio::time::sleep(if record.backend.is_some() { LINGER } else { PROPAGATION }).await;
+    tokio::time::sleep(linger).await;
     let Some(service) = still_recorded().await? else { return Ok(()) };
     wake(cluster, namespace, record).await?;
     let erase = json!({"metadata": {"resourceVersion": service.resource_version(), "annotations": {LEAVE_ANNOTATION: null}}});
@@ -121,20 +128,24 @@ async fn until_ready(
     deadline: Moment,
 ) -> Result<(), ApiError> {
     for tries in 1..=u32::MAX {
-        let listed = call(slices.list(&SliceFacts::selector(service)))
-            .await?
-            .items
-            .into_iter()
-            .map(SliceFacts::of);
-        let mut direct = listed.filter(|slice| !matches!(slice.manager, Manager::Wakegate { .. }));
-        if direct.any(|it| it.endpoints.iter().any(|it| it.condition == Condition::Ready))
-            || deadline <= clock::now()
-        {
+        if lists(slices, service, |it| it == Condition::Ready).await? || deadline <= clock::now() {
             break;
         }
         tokio::time::sleep(POLL.after(tries)).await;
     }
     Ok(())
+}
+
+/// Whether the Service has an endpoint in such a condition that is not wakegate.
+async fn lists(
+    slices: &Api<EndpointSlice>,
+    service: &Name,
+    is_wanted: fn(Condition) -> bool,
+) -> Result<bool, ApiError> {
+    let listed = call(slices.list(&SliceFacts::selector(service))).await?.items;
+    let listed = listed.into_iter().map(SliceFacts::of);
+    let mut direct = listed.filter(|slice| !matches!(slice.manager, Manager::Wakegate { .. }));
+    Ok(direct.any(|slice| slice.endpoints.iter().any(|it| is_wanted(it.condition))))
 }
 
 /// Gives the front the backend's selector and target ports. Returns whether it now has a selector.
@@ -146,10 +157,13 @@ async fn hand_back(
     let (name, version) = (front.name_any(), front.resource_version());
     let (front_facts, backend_facts) =
         (ServiceFacts::of(front.clone()), ServiceFacts::of(backend.clone()));
-    if front_facts.selector.is_some() {
+    // A deploy may have put the selector back, but not the target ports.
+    let placeholder = IntOrString::String(objects::TARGET_PORT.to_owned());
+    let has_selector = front_facts.selector.is_some();
+    if has_selector && !front_facts.targets.iter().any(|(_, target)| *target == placeholder) {
         return Ok(true);
     }
-    if backend_facts.selector.is_none() {
+    if !has_selector && backend_facts.selector.is_none() {
         tracing::warn!(
             "Service {name} is left with no endpoints: {} has no selector to give it",
             backend.name_any()
@@ -159,6 +173,9 @@ async fn hand_back(
     let backend = backend.spec.unwrap_or_default();
     let mut ports = front.spec.and_then(|spec| spec.ports).unwrap_or_default();
     for (port, facts) in ports.iter_mut().zip(&front_facts.ports) {
+        if has_selector && port.target_port.as_ref() != Some(&placeholder) {
+            continue;
+        }
         let Some(found) = counterpart(facts, &front_facts.ports, &backend_facts.ports) else {
             continue;
         };
@@ -170,10 +187,11 @@ async fn hand_back(
         port.target_port =
             original.and_then(|it| it.target_port.clone()).or(Some(IntOrString::Int(found.number)));
     }
-    let patch = json!({
-        "metadata": {"resourceVersion": version, "annotations": {FRONT_FOR: null}},
-        "spec": {"selector": backend.selector, "ports": ports},
-    });
+    let mut patch = json!({"metadata": {"resourceVersion": version}, "spec": {"ports": ports}});
+    if !has_selector {
+        patch["metadata"]["annotations"] = json!({FRONT_FOR: null});
+        patch["spec"]["selector"] = json!(backend.selector);
+    }
     call(services.patch(&name, &patching(), &Patch::Merge(patch))).await?;
     tracing::info!("Service {name} now leads straight to its pods");
     Ok(true)

@@ -1,6 +1,7 @@
 //! `wakegate leave`: stops an install from writing, and carries out all its records.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
@@ -9,13 +10,15 @@ use kube::core::DeserializeGuard;
 use serde_json::json;
 
 use super::activation::Stored;
+use super::activity::whole_seconds;
 use super::api::{ApiError, Cluster, call, patching, unless_gone};
 use super::backend::{Record, ServiceFacts, ServiceName};
 use super::install::InstallName;
 use super::leave::{POLL, PROPAGATION, START_WAIT, carry_out, wake};
 use super::watch::list_where;
-use super::{Access, leases};
+use super::{Access, leases, scale};
 use crate::clock;
+use crate::model::ScaledBy;
 
 const AT_ONCE: usize = 64;
 
@@ -61,23 +64,44 @@ pub async fn uninstall(access: Access, install: &InstallName) -> Result<(), Vec<
     let mut failures: Vec<_> = failures.filter_map(std::future::ready).collect().await;
 
     let owned = list_where(&cluster.activations(namespace), ListParams::default(), |activation| {
-        Stored::of(activation).filter(|it| it.status.install.as_ref() == Some(&id)).map(|it| it.id)
+        Stored::of(activation).filter(|it| it.status.install.as_ref() == Some(&id))
     })
     .await;
-    let disown = Patch::Merge(
-        json!({"status": {"install": null, "front": null, "state": null, "conditions": null}}),
-    );
-    for id in owned.or_else(|error| {
+    for activation in owned.or_else(|error| {
         if error.code() == Some(404) {
             Ok(Vec::new())
         } else {
             Err(failed("list Activations", error))
         }
     })? {
+        let conditions = left_asleep(cluster, &activation).await.map(|message| {
+            tracing::warn!("{message}");
+            let now = whole_seconds(SystemTime::now());
+            json!([{"type": "Ready", "status": "False", "reason": "LeftAsleep", "message": message, "lastTransitionTime": now}])
+        });
+        let disown = Patch::Merge(
+            json!({"status": {"install": null, "front": null, "state": null, "conditions": conditions}}),
+        );
+        let id = &activation.id;
         let api = cluster.activations(Some(&id.namespace));
         let disowned = unless_gone(call(api.patch_status(&id.name, &patching(), &disown)).await);
         failures
             .extend(disowned.err().map(|error| format!("cannot release Activation {id}: {error}")));
     }
     if failures.is_empty() { Ok(()) } else { Err(failures) }
+}
+
+/// For a workload at zero whose count is KEDA's, says how to wake it. KEDA would undo a write.
+async fn left_asleep(cluster: &Cluster, activation: &Stored) -> Option<String> {
+    let policy = activation.declared.as_ref().ok()?.scale.as_ref();
+    let workload = &policy.filter(|it| it.by != ScaledBy::Wakegate)?.target;
+    let namespace = &activation.id.namespace;
+    let seen = scale::read(cluster, namespace, workload).await.ok()?;
+    (seen.replicas == 0).then(|| {
+        format!(
+            "{workload} in {namespace} stays asleep, because KEDA writes its count. To wake it, take wakegate's trigger out of its ScaledObject and set minReplicaCount: 1, or delete the ScaledObject and run: kubectl scale --namespace {namespace} {}/{} --replicas 1",
+            workload.kind.to_lowercase(),
+            workload.name
+        )
+    })
 }
