@@ -109,7 +109,9 @@ impl Knative {
 fn bear_with(error: ApiError, cluster: &Cluster) -> Result<(), Error> {
     match (error.code(), error) {
         (_, ApiError::Transport(cause)) => {
-            Err(StartError::Unreachable { url: cluster.url.clone(), cause }.into())
+            let url = cluster.url.clone();
+            tracing::warn!("not ready yet: {}", StartError::Unreachable { url, cause });
+            Ok(())
         }
         (Some(401), error) => Err(StartError::Unauthorized(error.to_string()).into()),
         (Some(403), error) => Err(Error::Forbidden(error)),
