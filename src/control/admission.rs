@@ -1,25 +1,30 @@
-//! Admits one starting endpoint ahead of its platform, if its own probe allows.
+//! Admits one starting endpoint by its probe: ahead of its platform, or with `probe.path` after it.
 //!
 //! The keeper drops this task the moment that the endpoint may no longer be probed.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Candidate, Inspection, Keeper};
 use crate::clock;
-use crate::model::{Backoff, ProbePlan};
+use crate::model::{Backoff, Check, EndpointId, Moment, ProbePlan};
 use crate::probe::Subject;
 use crate::tracker::{Round, Verdict};
 
 const INSPECT_WHILE_WAITED_FOR: Backoff = Backoff::millis(50, 500);
 const INSPECT_OTHERWISE: Backoff = Backoff::millis(100, 30_000);
+/// A pod that had been ready for this long when it was first seen is taken to have served.
+const LONG_READY: Duration = Duration::from_secs(15 * 60);
+/// Most pods pass at once, so after a restart few have to be asked about.
+const BEFORE_ASKING: Duration = Duration::from_millis(100);
 
 pub async fn run(keeper: Arc<Keeper>, candidate: Candidate, round: Round) {
     let id = &candidate.id;
     let judge = |verdict| keeper.update(|state, now| state.tracker.probed(id, round, verdict, now));
     // After a failure the container may have restarted, so each turn looks at the pod again.
     while let Some(plan) = inspect(&keeper, &candidate).await {
-        let member = keeper.state.lock().members.get(id).map(|it| it.endpoint.clone());
-        let addresses = member.map(|endpoint| endpoint.addresses()).unwrap_or_default();
+        let addresses = addresses(&keeper, id);
         let note = |note| keeper.note(id, Some(note));
         let subject = Subject { addresses: &addresses, service: &keeper.service, note: &note };
         if plan.startup.iter().chain([&plan.readiness]).any(|probe| clock::now() < probe.not_before)
@@ -34,6 +39,36 @@ pub async fn run(keeper: Arc<Keeper>, candidate: Candidate, round: Round) {
     }
     // It may have been admitted in an earlier round.
     judge(Verdict::Failed);
+}
+
+/// Admits an endpoint that its platform calls ready, once it passes `probe.path`.
+///
+/// After a restart of wakegate, only its age tells a pod that has served from one that has not.
+pub async fn verify(keeper: Arc<Keeper>, candidate: Candidate, round: Round, first_seen: Moment) {
+    let Candidate { id, port, protocol, policy, .. } = &candidate;
+    let Some(path) = &policy.path else { return };
+    let plan = ProbePlan::only(Check::get(*port, *protocol, path.clone()));
+    let addresses = addresses(&keeper, id);
+    let note = |note| keeper.note(id, Some(format!("probe.path {path} has yet to pass: {note}")));
+    let subject = Subject { addresses: &addresses, service: &keeper.service, note: &note };
+    let is_old = async {
+        tokio::time::sleep(BEFORE_ASKING).await;
+        let _turn = keeper.common.routine_calls.acquire().await;
+        let ready_for = keeper.platform.ready_for(id).await;
+        ready_for.is_some_and(|age| age >= LONG_READY + (clock::now() - first_seen))
+    };
+    tokio::select! {
+        biased;
+        () = keeper.common.prober.until_serving(&plan, &subject) => {}
+        true = is_old => {}
+    }
+    keeper.note(id, None);
+    let passed = Verdict::Passed { confirm_within: plan.confirm_within };
+    keeper.update(|state, now| state.tracker.probed(id, round, passed, now));
+}
+
+fn addresses(keeper: &Keeper, id: &EndpointId) -> Vec<IpAddr> {
+    keeper.state.lock().members.get(id).map(|it| it.endpoint.addresses()).unwrap_or_default()
 }
 
 /// Waits until the endpoint may be probed. `None` if it never may.

@@ -4,11 +4,16 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, oneshot};
 
 use super::{Control, Keeper};
 use crate::clock;
-use crate::model::{Moment, ScaledBy, ServiceId};
+use crate::model::{Moment, Phase, ScaledBy, ServiceId};
+
+/// Questions about one service that may wait for its scaler at once.
+const MAX_QUESTIONS: usize = 16;
+/// KEDA gives up on a question after 3 s by default.
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 /// A service's use through all replicas. It holds no point in time, so it can travel between them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -32,7 +37,20 @@ pub struct Call {
     pub is_relayed: bool,
 }
 
+/// KEDA's questions about one service. Only the leader gets them.
+#[derive(Default)]
+pub(super) struct KedaQuestions {
+    pub last_asked: Option<Moment>,
+    /// Those that may make KEDA write zero, each with its latch.
+    pub open: Vec<(Duration, oneshot::Sender<Demand>)>,
+}
+
 impl Demand {
+    /// The answer to KEDA, for which a request counts for `latch` after its end.
+    pub fn is_active(&self, latch: Duration) -> bool {
+        self.is_needed || self.was_used_within(latch)
+    }
+
     pub fn was_used_within(&self, span: Duration) -> bool {
         self.idle_for.is_some_and(|idle| idle < span)
     }
@@ -54,8 +72,29 @@ impl Keeper {
         self.state.lock().spec.scale.as_ref().is_some_and(|scale| scale.by != ScaledBy::Wakegate)
     }
 
+    /// The demand to answer KEDA with. If it is inactive, no request goes to a pod until it is
+    /// clear whether KEDA has written zero.
+    pub async fn answer_keda(&self, latch: Duration) -> Option<Demand> {
+        let (demand, (answer, answered)) = (self.demand(), oneshot::channel());
+        {
+            let mut state = self.state.lock();
+            state.keda.last_asked = Some(clock::now());
+            let is_asleep = state.scaling.phase == Some(Phase::Asleep) && !state.is_serving;
+            if is_asleep || demand.is_none_or(|demand| demand.is_active(latch)) {
+                return demand;
+            }
+            state.keda.open.retain(|(_, asker)| !asker.is_closed());
+            if state.keda.open.len() >= MAX_QUESTIONS {
+                return None;
+            }
+            state.keda.open.push((latch, answer));
+        }
+        self.nudge();
+        tokio::time::timeout(ANSWER_WITHIN, answered).await.ok()?.ok()
+    }
+
     /// Complete only in the leader, and unknown until the workload has been read.
-    pub fn demand(&self) -> Option<Demand> {
+    pub(super) fn demand(&self) -> Option<Demand> {
         let (usage, state) = (self.total_usage(), self.state.lock());
         let ScaledBy::Keda { target } = state.spec.scale.as_ref()?.by else { return None };
         // The load at which KEDA keeps every pod that must not be removed.

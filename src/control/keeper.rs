@@ -4,12 +4,14 @@
 //! spell of readiness is missed.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::companions::Companions;
+use super::demand::KedaQuestions;
 use super::scale::Outlook;
 use super::{Candidate, Common, Elsewhere, Happening, Health, Platform, Usage, admission, scale};
 use crate::clock;
@@ -18,6 +20,7 @@ use crate::model::{
     ServiceSpec, printable,
 };
 use crate::routing::{Admission, Endpoint, Route, Service, View};
+use crate::scaling::Company;
 use crate::tasks::Owned;
 use crate::tracker::{AddressTaken, Round, Tracked, Tracker};
 
@@ -41,8 +44,10 @@ pub(super) struct State {
     /// Set while pods are condemned.
     pub slept_at: Option<Moment>,
     pub elsewhere: Elsewhere,
-    /// The services that it wakes and stays awake with.
-    pub accompanies: Vec<Weak<Keeper>>,
+    /// There if `wakeWith` links it with another service.
+    pub companions: Option<Arc<Companions>>,
+    pub company: Company,
+    pub keda: KedaQuestions,
     pub outlook: Outlook,
     pub is_serving: bool,
     /// When a pod last entered or left service.
@@ -70,14 +75,18 @@ impl Keeper {
         platform: Arc<dyn Platform>,
         common: Arc<Common>,
     ) -> Arc<Self> {
+        let mut tracker = Tracker::default();
+        tracker.require_probe(spec.probed_port());
         let state = Mutex::new(State {
             spec,
-            tracker: Tracker::default(),
+            tracker,
             members: BTreeMap::new(),
             suspended_until: None,
             slept_at: None,
             elsewhere: Elsewhere::default(),
-            accompanies: Vec::new(),
+            companions: None,
+            company: Company::default(),
+            keda: KedaQuestions::default(),
             outlook: Outlook::default(),
             is_serving: false,
             last_change: Moment::START,
@@ -103,6 +112,7 @@ impl Keeper {
                 state.tracker.renew_rounds();
                 state.inspection_fault = None;
             }
+            state.tracker.require_probe(spec.probed_port());
             state.spec = spec;
         });
     }
@@ -169,7 +179,9 @@ impl Keeper {
             };
             let cause = match (is_serving, self.service.has_pods()) {
                 (true, true) => Some("its pods are all at their limit".to_owned()),
-                (true, false) => Some("its pods do not accept connections".to_owned()),
+                (true, false) => Some(
+                    "its pods do not accept connections; the app may listen on 127.0.0.1 only, or on another port".to_owned(),
+                ),
                 (false, _) => self.platform.diagnose(workload.as_ref()).await,
             };
             let noted = || {
@@ -315,7 +327,14 @@ impl Keeper {
                 policy,
                 announced_at: tracked.announced_at,
             };
-            self.common.tasks.spawn_owned("probe", admission::run(self.clone(), candidate, round))
+            let (keeper, tasks) = (self.clone(), &self.common.tasks);
+            match tracked.is_unverified() {
+                true => tasks.spawn_owned(
+                    "probe",
+                    admission::verify(keeper, candidate, round, tracked.first_seen),
+                ),
+                false => tasks.spawn_owned("probe", admission::run(keeper, candidate, round)),
+            }
         })
     }
 }

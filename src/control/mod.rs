@@ -17,11 +17,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, broadcast, watch};
 
 pub use demand::{Call, Demand};
 pub use keeper::Keeper;
-pub use platform::{CallError, Candidate, Happening, Health, Inspection, Platform, Scale};
+pub use platform::{
+    CallError, Candidate, Happening, Health, Inspection, Platform, Scale, ScaledObject,
+};
 pub use share::{Elsewhere, PodKey, PodShare, Share, Usage};
 
 use crate::model::{HostPattern, ServiceId, ServiceSpec};
@@ -39,6 +42,7 @@ pub struct Control {
     hold_limits: Arc<HoldLimits>,
     sharing: Option<Arc<Sharing>>,
     common: Arc<Common>,
+    companions_task: Mutex<Option<Owned>>,
     is_blind: AtomicBool,
     synced: watch::Sender<bool>,
 }
@@ -66,6 +70,7 @@ impl Control {
                 routine_calls,
                 calls: broadcast::Sender::new(UNREAD_CALLS),
             }),
+            companions_task: Mutex::default(),
             is_blind: AtomicBool::new(false),
             synced: watch::Sender::new(false),
         })

@@ -17,6 +17,11 @@ pub trait Platform: Send + Sync + 'static {
     /// Finds out whether and how a starting endpoint may be probed.
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError>;
 
+    /// How long the platform has called the endpoint ready, if it can tell.
+    async fn ready_for(&self, _endpoint: &EndpointId) -> Option<Duration> {
+        None
+    }
+
     /// A platform that gives no service a scale policy can leave out all that follows.
     async fn read_scale(&self, workload: &WorkloadRef) -> Result<Scale, CallError> {
         Err(unscalable(workload))
@@ -61,6 +66,14 @@ pub trait Platform: Send + Sync + 'static {
     /// Fails if something else also scales the workload by its load.
     async fn check_for_rivals(&self, _workload: &WorkloadRef) -> Result<(), CallError> {
         Ok(())
+    }
+
+    /// KEDA's ScaledObject for the workload, if there is one.
+    async fn scaled_object(
+        &self,
+        workload: &WorkloadRef,
+    ) -> Result<Option<ScaledObject>, CallError> {
+        Err(unscalable(workload))
     }
 
     /// Asks that these pods be the ones to go when the count is lowered next.
@@ -111,6 +124,16 @@ pub struct Scale {
     pub uid: Option<String>,
     /// Why the count must not be lowered, if it must not.
     pub scale_down_veto: Option<Fault>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScaledObject {
+    pub name: String,
+    /// Its owner has told KEDA not to add pods.
+    pub is_paused: bool,
+    pub polling_interval: Duration,
+    /// Why KEDA does not use the service's trigger, and how to mend that.
+    pub defect: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -43,7 +43,12 @@ impl Keeper {
                 addresses: tracked.location.addresses.clone(),
                 state: tracked.state(),
                 in_flight: member.map_or(0, |member| member.endpoint.in_flight()),
-                note: member.and_then(|member| member.note.as_deref().map(Into::into)),
+                note: member.and_then(|member| {
+                    let refuses =
+                        member.endpoint.is_in_service() && !member.endpoint.is_reachable();
+                    let refusal = refuses.then_some("it does not accept connections");
+                    refusal.or(member.note.as_deref()).map(Into::into)
+                }),
             }
         });
         ServiceReport {
@@ -81,7 +86,12 @@ impl Keeper {
         let outlook = &state.outlook;
         let mut notes = Vec::new();
         if scale.by != ScaledBy::Wakegate {
-            notes.push("KEDA writes its count: it wakes only if a ScaledObject's trigger reaches wakegate, and sleeps a cooldownPeriod after the time given here.".into());
+            notes.push("KEDA writes its count: it sleeps up to a cooldownPeriod after the time given here.".into());
+            notes.push(match (&outlook.paused_scaled_object, state.keda.last_asked) {
+                (Some(name), _) => format!("ScaledObject {name} is paused, so neither KEDA nor wakegate wakes it."),
+                (None, Some(asked)) => format!("KEDA last asked about it {} ago.", Readable(now - asked)),
+                (None, None) => "KEDA is not asking about it, as far as this leader has seen; check the ScaledObject's trigger.".into(),
+            });
         }
         if outlook.undone_wakes > 0 {
             notes.push(format!(
@@ -92,7 +102,7 @@ impl Keeper {
         if !matches!(state.health().phase, Some(Phase::Awake | Phase::Waking)) {
             return notes;
         }
-        let names: Vec<_> = accompanied.iter().map(|it| it.service.id.name.to_string()).collect();
+        let names: Vec<_> = accompanied.iter().map(ToString::to_string).collect();
         if !names.is_empty() {
             notes.push(format!("It stays awake with {}.", names.join(", ")));
         }

@@ -158,9 +158,9 @@ impl Coordinator {
                 // The asker may have given up.
                 let _ = asker.map(|asker| asker.send(glimpses));
             }
-            ToLeader::Ask { service } => {
-                let demand = fleet.control.keeper(&service).and_then(|keeper| keeper.demand());
-                member.send(ToMember::Demand { service, demand });
+            // The hub answers as many as it can.
+            ToLeader::Ask { service, .. } => {
+                member.send(ToMember::Demand { service, demand: None })
             }
             ToLeader::Call { service } => {
                 let others = self.members.iter_mut().filter(|(other, _)| *other != name);

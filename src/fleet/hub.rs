@@ -1,5 +1,7 @@
 //! The leader's side of the connections between replicas, and the clock of its coordinator.
 
+use std::time::Duration;
+
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -7,11 +9,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use super::coordinator::Coordinator;
-use super::wire::Wire;
-use super::{Fleet, Identity, Roster, SILENCE, TICK};
+use super::wire::{ToLeader, ToMember, Wire};
+use super::{Fleet, Identity, OPEN_QUESTIONS, Roster, SILENCE, TICK};
 use crate::clock;
 use crate::metrics::PROCESS;
-use crate::model::{Moment, Name};
+use crate::model::{Moment, Name, ServiceId};
 use crate::tasks::BoxError;
 
 /// Connections that have yet to prove who they are. More are closed at once.
@@ -68,21 +70,38 @@ impl Fleet {
             clock::now(),
         );
         let (mut batch, mut heard) = (Vec::new(), clock::now());
+        let mut answers = FuturesUnordered::new();
         loop {
             tokio::select! {
                 biased;
                 count = to_send.recv_many(&mut batch, 256) => match count {
                     0 => return Ok(()),
-                    _ => wire.send(std::mem::take(&mut batch)).await?,
+                    _ => wire.queue(batch.drain(..))?,
                 },
+                Some(answer) = answers.next() => wire.queue([answer])?,
                 message = wire.receive() => {
                     heard = clock::now();
                     let mut coordinator = self.coordinator.lock();
-                    coordinator.as_mut().ok_or(NOT_LEADING)?.hear(&name, session, message?, self, heard);
+                    let coordinator = coordinator.as_mut().ok_or(NOT_LEADING)?;
+                    match message? {
+                        ToLeader::Ask { service, latch } if answers.len() < OPEN_QUESTIONS => {
+                            answers.push(self.answer(service, latch));
+                        }
+                        message => coordinator.hear(&name, session, message, self, heard),
+                    }
                 }
                 () = clock::sleep_until(heard + SILENCE) => return Err(format!("{name} has gone silent").into()),
             }
         }
+    }
+
+    /// It may need word from the asker, so it runs beside the connection's reads.
+    async fn answer(&self, service: ServiceId, latch: Duration) -> ToMember {
+        let demand = match self.control.keeper(&service) {
+            Some(keeper) => keeper.answer_keda(latch).await,
+            None => None,
+        };
+        ToMember::Demand { service, demand }
     }
 }
 

@@ -76,7 +76,7 @@ impl Session<'_> {
         }
         let everything =
             keepers.into_iter().map(|keeper| self.report(keeper.service.id.clone(), None));
-        wire.send(everything.chain([ToLeader::Synced]).collect::<Vec<_>>()).await?;
+        wire.queue(everything.chain([ToLeader::Synced]))?;
 
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -94,13 +94,13 @@ impl Session<'_> {
                 changed = fleet.sharing.changes() => {
                     changed.into_iter().map(|service| self.report(service, None)).collect()
                 }
-                Ok(service) = questions.recv() => vec![ToLeader::Ask { service }],
+                Ok((service, latch)) = questions.recv() => vec![ToLeader::Ask { service, latch }],
                 call = calls.recv() => {
                     let own = call.into_iter().filter(|call| !call.is_relayed);
                     own.map(|call| ToLeader::Call { service: call.service }).collect()
                 }
             };
-            wire.send(messages).await?;
+            wire.queue(messages)?;
         }
     }
 

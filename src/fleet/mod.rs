@@ -77,7 +77,7 @@ pub struct Fleet {
     doors: Mutex<HashMap<ServiceId, Vec<u16>>>,
     changed: watch::Sender<()>,
     /// The services whose demand the leader is to be asked for, and what it says.
-    questions: broadcast::Sender<ServiceId>,
+    questions: broadcast::Sender<(ServiceId, Duration)>,
     answers: broadcast::Sender<(ServiceId, Option<Demand>)>,
 }
 
@@ -183,9 +183,9 @@ impl Fleet {
     }
 
     /// The service's demand, as the leader knows it.
-    pub async fn demand(&self, service: &ServiceId) -> Option<Demand> {
+    pub async fn demand(&self, service: &ServiceId, latch: Duration) -> Option<Demand> {
         let mut answers = self.answers.subscribe();
-        self.questions.send(service.clone()).ok()?;
+        self.questions.send((service.clone(), latch)).ok()?;
         let answer = async {
             loop {
                 if let (about, demand) = answers.recv().await.ok()?
@@ -195,7 +195,8 @@ impl Fleet {
                 }
             }
         };
-        tokio::time::timeout(ANSWER_WITHIN, answer).await.ok()?
+        // The leader may first put a question of its own to every replica.
+        tokio::time::timeout(ANSWER_WITHIN * 2, answer).await.ok()?
     }
 
     async fn ask(&self, question: impl Fn(u64) -> ToMember) -> Option<Vec<Option<Glimpses>>> {

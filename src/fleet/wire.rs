@@ -8,18 +8,22 @@ use std::io;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use bytes::{BufMut, BytesMut};
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LinesCodec};
 
-use super::SILENCE;
 use crate::control::{Demand, PodKey, PodShare, Share, Usage};
 use crate::model::{Glimpses, Moment, ServiceId};
 
 /// Room for a service with tens of thousands of pods.
 const LONGEST_LINE: usize = 4 << 20;
+/// A peer that leaves this much unread is dropped. A report on every service at once fits.
+const MAX_UNSENT_BYTES: usize = 32 << 20;
+/// A send buffer that has grown past this is freed once it is empty.
+const KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
@@ -37,6 +41,9 @@ pub enum ToLeader {
     /// Asks for a demand.
     Ask {
         service: ServiceId,
+        /// How long a request makes the asker answer "active".
+        #[serde(default)]
+        latch: Duration,
     },
     /// For the other replicas, one of which KEDA listens to.
     Call {
@@ -132,6 +139,10 @@ impl Report {
     }
 }
 
+/// One end of a connection between replicas.
+///
+/// It writes while it waits to read. If it waited for a write alone, two ends with full buffers
+/// would wait for each other.
 pub struct Wire<S>(Framed<S, LinesCodec>);
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
@@ -139,19 +150,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         Self(Framed::new(stream, LinesCodec::new_with_max_length(LONGEST_LINE)))
     }
 
-    pub async fn send(
-        &mut self,
-        messages: impl IntoIterator<Item = impl Serialize>,
-    ) -> io::Result<()> {
-        let lines = messages.into_iter().map(|message| serde_json::to_string(&message));
-        let lines = lines.collect::<Result<Vec<_>, _>>()?;
-        let mut lines = futures_util::stream::iter(lines).map(Ok);
-        tokio::time::timeout(SILENCE, self.0.send_all(&mut lines)).await?.map_err(io::Error::other)
+    /// Queues messages, which [`Self::receive`] then writes.
+    pub fn queue(&mut self, messages: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
+        let unsent = self.0.write_buffer_mut();
+        for message in messages {
+            if unsent.len() > MAX_UNSENT_BYTES {
+                return Err(io::Error::other("it does not read what it is sent"));
+            }
+            serde_json::to_writer(unsent.writer(), &message)?;
+            unsent.put_u8(b'\n');
+        }
+        Ok(())
     }
 
     /// Loses nothing if it is cancelled.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let line = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let line = std::future::poll_fn(|context| {
+            let is_flushed = SinkExt::<&str>::poll_flush_unpin(&mut self.0, context)?.is_ready();
+            if is_flushed && self.0.write_buffer_mut().try_reclaim(KEPT_BYTES) {
+                *self.0.write_buffer_mut() = BytesMut::new();
+            }
+            self.0.poll_next_unpin(context)
+        });
+        let line = line.await.ok_or(io::ErrorKind::UnexpectedEof)?;
         Ok(serde_json::from_str(&line.map_err(io::Error::other)?)?)
     }
 }
@@ -168,5 +189,11 @@ mod tests {
             read(r#"{"type":"ping","sent":7,"a":1}"#),
             ToLeader::Ping { sent: 7, .. }
         ));
+    }
+
+    #[test]
+    fn a_question_from_an_earlier_release_is_understood() {
+        let line = r#"{"type":"ask","service":{"namespace":"team","name":"shop"}}"#;
+        assert!(matches!(serde_json::from_str(line).unwrap(), ToLeader::Ask { .. }));
     }
 }

@@ -15,9 +15,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use self::messages::{GetMetricsRequest, IsActiveResponse, Metric, Metrics, ScaledObjectRef};
+pub use self::trigger::POLLING_INTERVAL;
 use self::trigger::Trigger;
 use crate::control::{Control, Demand};
 use crate::fleet::Fleet;
+use crate::model::Name;
 
 pub struct Scaler {
     pub control: Arc<Control>,
@@ -30,7 +32,7 @@ impl Scaler {
     async fn is_active(&self, object: ScaledObjectRef) -> Result<IsActiveResponse, Status> {
         let trigger = object.try_into()?;
         let demand = self.demand(&trigger).await?;
-        Ok(IsActiveResponse { result: demand.is_needed || demand.was_used_within(trigger.latch) })
+        Ok(IsActiveResponse { result: demand.is_active(trigger.latch) })
     }
 
     async fn metrics(&self, request: GetMetricsRequest) -> Result<Metrics, Status> {
@@ -61,7 +63,7 @@ impl Scaler {
         Ok(calls.take_until(self.leaving.clone().cancelled_owned()))
     }
 
-    async fn demand(&self, Trigger { service, .. }: &Trigger) -> Result<Demand, Status> {
+    async fn demand(&self, Trigger { service, latch }: &Trigger) -> Result<Demand, Status> {
         if !*self.control.synced().borrow() {
             return Err(Status::unavailable("this replica is not ready"));
         }
@@ -73,8 +75,8 @@ impl Scaler {
             return Err(Status::failed_precondition(lack));
         }
         let demand = match &self.fleet {
-            Some(fleet) => fleet.demand(service).await,
-            None => keeper.demand(),
+            Some(fleet) => fleet.demand(service, *latch).await,
+            None => keeper.answer_keda(*latch).await,
         };
         demand.ok_or_else(|| {
             Status::unavailable(format!(
@@ -90,7 +92,12 @@ fn metric_spec(object: ScaledObjectRef) -> Result<Metrics, Status> {
     Ok(pods(&object.try_into()?, 1.0))
 }
 
+/// KEDA puts `s`, the trigger's index and a hyphen before it.
+pub fn metric_name(activation: &Name) -> String {
+    format!("wakegate-{activation}")
+}
+
 fn pods(trigger: &Trigger, count: f64) -> Metrics {
-    let name = format!("wakegate-{}", trigger.service.name);
+    let name = metric_name(&trigger.service.name);
     Metrics { metrics: vec![Metric { name, whole: count.ceil() as i64, exact: count }] }
 }

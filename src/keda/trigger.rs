@@ -7,8 +7,8 @@ use tonic::Status;
 use super::messages::ScaledObjectRef;
 use crate::model::{Name, ServiceId};
 
-/// KEDA's default.
-const POLLING_INTERVAL: u32 = 30;
+/// KEDA's default, in seconds.
+pub const POLLING_INTERVAL: u32 = 30;
 /// For a poll that comes late.
 const MARGIN: Duration = Duration::from_secs(2);
 

@@ -14,9 +14,11 @@ use serde_json::json;
 use super::api::{call, patching, unless_gone};
 use super::diagnose::diagnose;
 use super::status::StatusWriter;
-use super::{pod, scale};
+use super::{pod, scale, scaled_object};
 use crate::clock;
-use crate::control::{CallError, Candidate, Happening, Health, Inspection, Platform, Scale};
+use crate::control::{
+    CallError, Candidate, Happening, Health, Inspection, Platform, Scale, ScaledObject,
+};
 use crate::model::{Check, EndpointId, Moment, PodRef, ProbePlan, WorkloadRef};
 
 pub struct Link(pub Arc<StatusWriter>);
@@ -41,6 +43,13 @@ impl Platform for Link {
             ),
             None => Inspection::Never("its pod no longer exists"),
         })
+    }
+
+    async fn ready_for(&self, endpoint: &EndpointId) -> Option<Duration> {
+        let EndpointId::Pod(wanted) = endpoint else { return None };
+        let pod =
+            pod::fetch(&self.0.install.cluster, &self.0.id.namespace, wanted).await.ok()??;
+        Timestamp::now().duration_since(pod::ready_since(&pod)?).try_into().ok()
     }
 
     async fn read_scale(&self, workload: &WorkloadRef) -> Result<Scale, CallError> {
@@ -85,6 +94,13 @@ impl Platform for Link {
 
     async fn check_for_rivals(&self, workload: &WorkloadRef) -> Result<(), CallError> {
         scale::check_for_hpa(&self.0.install.cluster, &self.0.id.namespace, workload).await
+    }
+
+    async fn scaled_object(
+        &self,
+        workload: &WorkloadRef,
+    ) -> Result<Option<ScaledObject>, CallError> {
+        scaled_object::find(&self.0.install.cluster, &self.0.id, workload).await
     }
 
     async fn prefer_to_remove(&self, pods: &[Arc<PodRef>]) {

@@ -24,6 +24,7 @@ mod link;
 mod pod;
 mod ports;
 mod scale;
+mod scaled_object;
 mod selector;
 mod start;
 mod status;

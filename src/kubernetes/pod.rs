@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderName};
 use k8s_openapi::api::core::v1::{self, Container, ContainerStatus, Pod, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::api::{ApiError, Cluster, call};
 use crate::control::Inspection::{Later, Never};
@@ -18,6 +19,17 @@ use crate::model::{Check, HttpCheck, Moment, Name, PodRef, Probe, ProbeMode, Pro
 
 /// A pod in one of these phases keeps its address in its status, but no longer has it.
 pub const ENDED: [&str; 2] = ["Succeeded", "Failed"];
+
+/// What service meshes put on a pod whose connections they intercept.
+const MESH_ANNOTATIONS: [&str; 5] = [
+    "sidecar.istio.io/status",
+    "ambient.istio.io/redirection",
+    "linkerd.io/proxy-version",
+    "kuma.io/sidecar-injected",
+    "consul.hashicorp.com/connect-inject-status",
+];
+const MESH_CONTAINERS: [&str; 5] =
+    ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane", "envoy"];
 
 /// The present on both clocks: Pods speak of wall time.
 #[derive(Clone, Copy)]
@@ -52,6 +64,11 @@ pub fn is_wanted(pod: &Pod) -> bool {
 
 pub fn is_ready(pod: &Pod) -> bool {
     holds(pod, "Ready")
+}
+
+pub fn ready_since(pod: &Pod) -> Option<Timestamp> {
+    let ready = condition(pod.status.as_ref()?, "Ready").filter(|it| it.status == "True")?;
+    Some(ready.last_transition_time.as_ref()?.0)
 }
 
 pub fn phase(pod: &Pod) -> &str {
@@ -131,25 +148,41 @@ fn plan(pod: &Pod, candidate: &Candidate, now: Now) -> Result<ProbePlan, Inspect
         return Ok(ProbePlan { startup: None, readiness: Probe::of(check), confirm_within });
     }
 
+    let is_meshed = is_meshed(pod, spec, container);
+    let conclusive = |check| match check {
+        Check::Tcp { .. } if is_meshed => {
+            Err("its service mesh accepts connections before the app listens; probe it over HTTP")
+        }
+        check => Ok(check),
+    };
     let translate = |probe: &v1::Probe| {
         let delay = match candidate.policy.mode {
             ProbeMode::Eager => Duration::ZERO,
             _ => seconds(probe.initial_delay_seconds, 0).saturating_sub(running_for),
         };
         Ok(Probe {
-            check: check(probe, container, status)?,
+            check: check(probe, container, status).and_then(conclusive)?,
             not_before: now.moment + delay,
             timeout: seconds(probe.timeout_seconds, 1),
             successes: count(probe.success_threshold, 1),
         })
     };
-    let open_port = || Ok(Probe::of(Check::Tcp { port: candidate.port }));
+    let open_port = || conclusive(Check::Tcp { port: candidate.port }).map(Probe::of);
     Ok(ProbePlan {
         readiness: readiness.map_or_else(open_port, translate).map_err(Never)?,
         // The kubelet will say when a startup probe that we cannot run has passed.
         startup: startup.map(translate).transpose().map_err(Later)?,
         confirm_within,
     })
+}
+
+/// Whether a proxy accepts connections in the place of the container that serves.
+fn is_meshed(pod: &Pod, spec: &PodSpec, own: &Container) -> bool {
+    let is_on = |value: &String| !matches!(value.as_str(), "disabled" | "false");
+    let is_proxy = |it: &Container| it.name != own.name && MESH_CONTAINERS.contains(&&*it.name);
+    MESH_ANNOTATIONS.iter().filter_map(|key| pod.annotations().get(*key)).any(is_on)
+        || pod.labels().get("istio.io/dataplane-mode").is_some_and(|mode| mode == "ambient")
+        || lasting_containers(spec).any(is_proxy)
 }
 
 /// Whether an announcement can stand in for the kubelet's word that the container runs. It cannot

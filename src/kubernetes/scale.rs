@@ -1,5 +1,6 @@
 //! Reads and writes a workload's count through its `/scale` subresource.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::Api;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, ObjectMeta};
+use serde::de::DeserializeOwned;
 
 use super::api::{ApiError, Cluster, call, creating};
 use crate::clock;
@@ -99,26 +101,33 @@ pub async fn write(
     written.map(drop).map_err(|error| explain(error, workload))
 }
 
-/// The HorizontalPodAutoscalers of the namespaces that were listed just now.
+/// The other things that scale workloads.
 #[derive(Default)]
-pub struct Autoscalers(DashMap<Name, (Moment, Arc<[HorizontalPodAutoscaler]>)>);
+pub struct Autoscalers {
+    horizontal: RecentLists<HorizontalPodAutoscaler>,
+    pub(super) scaled_objects: RecentLists<DynamicObject>,
+}
 
-impl Autoscalers {
+/// The objects of one kind in the namespaces that were listed just now.
+pub struct RecentLists<K>(DashMap<Name, (Moment, Arc<[K]>)>);
+
+impl<K> Default for RecentLists<K> {
+    fn default() -> Self {
+        Self(DashMap::new())
+    }
+}
+
+impl<K: Clone + Debug + DeserializeOwned> RecentLists<K> {
     /// Services tend to ask at the same time, and one list answers for their whole namespace.
     const FRESH: Duration = Duration::from_secs(1);
 
-    async fn of(
-        &self,
-        cluster: &Cluster,
-        namespace: &Name,
-    ) -> Result<Arc<[HorizontalPodAutoscaler]>, ApiError> {
+    pub async fn of(&self, api: Api<K>, namespace: &Name) -> Result<Arc<[K]>, ApiError> {
         let now = clock::now();
         self.0.retain(|_, (asked, _)| now < *asked + Self::FRESH);
         if let Some(all) = self.0.get(namespace).map(|known| known.1.clone()) {
             return Ok(all);
         }
-        let listed = call(cluster.api(Some(namespace)).list(&ListParams::default())).await?;
-        let all = Arc::<[_]>::from(listed.items);
+        let all = Arc::<[_]>::from(call(api.list(&ListParams::default())).await?.items);
         self.0.insert(namespace.clone(), (now, all.clone()));
         Ok(all)
     }
@@ -130,7 +139,7 @@ pub async fn check_for_hpa(
     namespace: &Name,
     workload: &WorkloadRef,
 ) -> Result<(), CallError> {
-    let all = cluster.autoscalers.of(cluster, namespace).await?;
+    let all = cluster.autoscalers.horizontal.of(cluster.api(Some(namespace)), namespace).await?;
     let rival = all.iter().find(|hpa| {
         let target = hpa.spec.as_ref().map(|spec| &spec.scale_target_ref);
         target.is_some_and(|it| *it.kind == *workload.kind && *it.name == *workload.name)

@@ -41,6 +41,12 @@ impl ServiceSpec {
             orders: Orders::default(),
         }
     }
+
+    /// The port on which a pod has to pass `probe.path` before it serves, if it has to.
+    pub fn probed_port(&self) -> Option<PortName> {
+        let is_required = self.probe.path.is_some() && self.probe.mode != ProbeMode::Never;
+        is_required.then(|| self.port.name.clone())
+    }
 }
 
 /// An operator's orders, each known by a token that differs from the one before.
@@ -101,7 +107,7 @@ impl Default for Policy {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProbePolicy {
     pub mode: ProbeMode,
-    /// Replaces the pod's own probes.
+    /// Replaces the pod's own probes, and has to pass even if the platform calls the pod ready first.
     pub path: Option<PathAndQuery>,
 }
 

@@ -25,6 +25,8 @@ const QUIET_RECHECK: Duration = Duration::from_secs(300);
 const PAUSE_DRAIN: Duration = Duration::from_secs(30);
 /// The span of the load that is reported to KEDA: the time between two looks of an HPA.
 const REPORTED_WINDOW: Duration = Duration::from_secs(15);
+/// How long KEDA gets to act on a wake before wakegate writes the first pod itself.
+const KEDA_WAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const URGENT_RETRY: Backoff = Backoff::millis(100, 1_000);
 const PATIENT_RETRY: Backoff = Backoff::millis(250, 30_000);
 
@@ -58,7 +60,7 @@ pub struct Situation {
 }
 
 /// The use of the services that this one wakes and stays awake with.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Company {
     pub is_in_use: bool,
     pub last_used: Moment,
@@ -126,6 +128,8 @@ pub struct Scaler {
     failures: u32,
     failed_at: Moment,
     next_call: Moment,
+    /// Since when KEDA has been told in vain to leave zero.
+    calling_since: Option<Moment>,
     autoscaler: Autoscaler,
 }
 
@@ -143,6 +147,7 @@ impl Scaler {
             failures: 0,
             failed_at: Moment::START,
             next_call: Moment::START,
+            calling_since: None,
             autoscaler: Autoscaler::default(),
         }
     }
@@ -154,7 +159,9 @@ impl Scaler {
         let urgent = wanted && (seen.waiting > 0 || self.has_unmet_demand(policy, seen, now));
         let read = Step::Read(if urgent { Urgency::RequestsWait } else { Urgency::Routine });
         let writes = policy.by == ScaledBy::Wakegate;
-        if !writes && wanted && self.replicas().unwrap_or(0) == 0 && self.next_call <= now {
+        let calls = !writes && wanted && self.replicas().unwrap_or(0) == 0;
+        self.calling_since = calls.then(|| self.calling_since.unwrap_or(now));
+        if calls && self.next_call <= now {
             self.next_call = now + STARVED_RECHECK;
             return Step::Call;
         }
@@ -172,7 +179,8 @@ impl Scaler {
             }
             _ if !writes => {
                 self.autoscaler.forget();
-                (read, Moment::NEVER)
+                let due = self.calling_since.map_or(Moment::NEVER, |it| it + KEDA_WAKE_TIMEOUT);
+                (Step::Wake(NonZeroU32::MIN), due)
             }
             None if wanted || (policy.min > 0 && seen.paused_since.is_none() && seen.may_add) => {
                 (Step::Wake(self.wake_to(policy, seen)), now)
@@ -192,6 +200,11 @@ impl Scaler {
         };
         let read_at = reading.at + recheck;
         if read_at <= now { read } else { Step::Wait(read_at.min(write_at)) }
+    }
+
+    /// Gives KEDA its time again, in place of a wake that was due.
+    pub fn keep_calling(&mut self) {
+        self.calling_since = None;
     }
 
     /// Whether a workload at zero should be woken.
@@ -346,6 +359,11 @@ impl Scaler {
         }
         self.reading = Some(reading);
         self.trusted = true;
+    }
+
+    /// Whether the last call to the platform went through.
+    pub fn is_trusted(&self) -> bool {
+        self.trusted
     }
 
     pub fn replicas(&self) -> Option<u32> {

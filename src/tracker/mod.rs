@@ -1,8 +1,8 @@
 //! The life of a service's endpoints, as a state machine with no I/O and no clock.
 //!
-//! An endpoint that was ever ready or terminating is never probed, and nothing but the platform
-//! brings an unready one back. A pod that is being deleted still passes its probe, so a proxy
-//! that believed the probe would send requests to a pod that is about to die.
+//! An endpoint that has served as ready, or was ever terminating, is never probed, and nothing but
+//! the platform brings an unready one back. A pod that is being deleted still passes its probe, so
+//! a proxy that believed the probe would send requests to a pod that is about to die.
 
 mod merge;
 #[cfg(test)]
@@ -11,7 +11,9 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Condition, EndpointId, EndpointReport, EndpointState, Location, Moment};
+use crate::model::{
+    Condition, EndpointId, EndpointReport, EndpointState, Location, Moment, PortName,
+};
 
 /// How long requests may go on at an endpoint that is no longer listed.
 pub const DEPARTURE_GRACE: Duration = Duration::from_secs(30);
@@ -46,7 +48,12 @@ pub struct AddressTaken;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Life {
     Starting(Round),
-    Early { round: Round, confirm_by: Moment },
+    Early {
+        round: Round,
+        confirm_by: Moment,
+    },
+    /// The platform calls it ready, but it has yet to pass the probe that is required.
+    Unverified(Round),
     Ready,
     Unready,
     Terminating,
@@ -56,6 +63,9 @@ enum Life {
 pub struct Tracked {
     life: Life,
     has_served: bool,
+    /// It has served as ready, so only the platform is believed from then on.
+    is_established: bool,
+    pub first_seen: Moment,
     left_at: Option<Moment>,
     /// When word came, from the pod or from a watch of it, that it is starting.
     pub announced_at: Option<Moment>,
@@ -65,15 +75,27 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    fn starting(round: Round, location: Location) -> Self {
-        let (life, left_at, announced_at) = (Life::Starting(round), None, None);
-        Self { life, has_served: false, left_at, announced_at, is_unconfirmed: false, location }
+    fn starting(round: Round, location: Location, now: Moment) -> Self {
+        Self {
+            life: Life::Starting(round),
+            has_served: false,
+            is_established: false,
+            first_seen: now,
+            left_at: None,
+            announced_at: None,
+            is_unconfirmed: false,
+            location,
+        }
+    }
+
+    pub fn is_unverified(&self) -> bool {
+        matches!(self.life, Life::Unverified(_))
     }
 
     pub fn state(&self) -> EndpointState {
         match self.life {
             _ if self.left_at.is_some() => EndpointState::Draining,
-            Life::Starting(_) => EndpointState::Starting,
+            Life::Starting(_) | Life::Unverified(_) => EndpointState::Starting,
             Life::Early { .. } => EndpointState::Early,
             Life::Ready => EndpointState::Ready,
             Life::Unready => EndpointState::Unready,
@@ -84,7 +106,9 @@ impl Tracked {
     /// The round to probe it in, if it may be probed.
     pub fn round(&self) -> Option<Round> {
         match self.life {
-            Life::Starting(round) | Life::Early { round, .. } => Some(round),
+            Life::Starting(round) | Life::Early { round, .. } | Life::Unverified(round) => {
+                Some(round)
+            }
             Life::Ready | Life::Unready | Life::Terminating => None,
         }
     }
@@ -123,6 +147,7 @@ impl Tracked {
     /// Returns whether this is the first time that it can serve.
     fn enter(&mut self, life: Life) -> bool {
         self.life = life;
+        self.is_established |= life == Life::Ready;
         self.state().takes_requests() && !std::mem::replace(&mut self.has_served, true)
     }
 }
@@ -133,6 +158,8 @@ pub struct Tracker {
     last_round: Round,
     blind_since: Option<Moment>,
     last_rollout: Moment,
+    /// The port on which an endpoint has to pass a probe, even if the platform calls it ready.
+    probed_port: Option<PortName>,
 }
 
 impl Tracker {
@@ -153,21 +180,30 @@ impl Tracker {
             let tracked = self.endpoints.entry(id.clone()).or_insert_with(|| {
                 self.last_round.advance();
                 self.last_rollout = now;
-                Tracked::starting(self.last_round, location.clone())
+                Tracked::starting(self.last_round, location.clone(), now)
             });
+            let needs_probe = !tracked.is_established
+                && self.probed_port.as_ref().is_some_and(|port| location.port(port).is_some());
+            let has_moved = !location.covers(&tracked.location);
             let mut life = match (tracked.life, condition) {
                 (_, Condition::Terminating) => Life::Terminating,
                 (Life::Terminating, _) if matches!(id, EndpointId::Pod(_)) => Life::Terminating,
-                (_, Condition::Ready) => Life::Ready,
+                (_, Condition::Ready) if !needs_probe => Life::Ready,
+                (Life::Early { .. }, Condition::Ready) if !has_moved => Life::Ready,
+                (life @ Life::Unverified(_), Condition::Ready) if tracked.location == location => {
+                    life
+                }
+                (_, Condition::Ready) => {
+                    self.last_round.advance();
+                    Life::Unverified(self.last_round)
+                }
                 (life @ (Life::Starting(_) | Life::Early { .. }), Condition::NotReady) => life,
                 (_, Condition::NotReady) => Life::Unready,
             };
             (tracked.left_at, tracked.is_unconfirmed) = (None, false);
             if tracked.location != location {
                 // What was probed, perhaps on the pod's own word, is not what would get requests.
-                if matches!(life, Life::Starting(_) | Life::Early { .. })
-                    && !location.covers(&tracked.location)
-                {
+                if matches!(life, Life::Starting(_) | Life::Early { .. }) && has_moved {
                     self.last_round.advance();
                     life = Life::Starting(self.last_round);
                 }
@@ -178,6 +214,17 @@ impl Tracker {
             }
         }
         self.bound_memory();
+    }
+
+    /// Sets the port on which new endpoints have to pass a probe. With none, those that wait for
+    /// that serve at once.
+    pub fn require_probe(&mut self, port: Option<PortName>) {
+        for tracked in self.endpoints.values_mut().filter(|it| it.is_unverified()) {
+            if port.as_ref().is_none_or(|port| tracked.location.port(port).is_none()) {
+                tracked.enter(Life::Ready);
+            }
+        }
+        self.probed_port = port;
     }
 
     /// Takes early word that a pod is starting. That makes it a candidate for probing and no
@@ -199,7 +246,7 @@ impl Tracker {
         self.last_round.advance();
         let tracked = self.endpoints.entry(id.clone()).or_insert_with(|| {
             self.last_rollout = now;
-            Tracked { is_unconfirmed: true, ..Tracked::starting(self.last_round, location) }
+            Tracked { is_unconfirmed: true, ..Tracked::starting(self.last_round, location, now) }
         });
         if tracked.announced_at.is_none() && matches!(tracked.life, Life::Starting(_)) {
             // A new round, since what held its probe back may be over.
@@ -226,6 +273,8 @@ impl Tracker {
             return;
         };
         let life = match (tracked.life, verdict) {
+            (Life::Unverified(_), Verdict::Failed) => return,
+            (Life::Unverified(_), Verdict::Passed { .. }) => Life::Ready,
             (_, Verdict::Failed) => Life::Starting(round),
             (Life::Starting(_), Verdict::Passed { confirm_within }) => {
                 Life::Early { round, confirm_by: self.blind_since.unwrap_or(now) + confirm_within }
@@ -260,7 +309,9 @@ impl Tracker {
     /// Voids the probes that are under way.
     pub fn renew_rounds(&mut self) {
         for tracked in self.endpoints.values_mut() {
-            if let Life::Starting(round) | Life::Early { round, .. } = &mut tracked.life {
+            if let Life::Starting(round) | Life::Early { round, .. } | Life::Unverified(round) =
+                &mut tracked.life
+            {
                 self.last_round.advance();
                 *round = self.last_round;
             }

@@ -1,5 +1,6 @@
 //! Carries out the scaler's decisions for one service.
 
+mod keda;
 mod outlook;
 mod resize;
 mod sleep;
@@ -11,10 +12,11 @@ use std::time::Duration;
 
 pub use outlook::Outlook;
 
+use self::keda::Keda;
 use super::orders::OrderBook;
-use super::{CallError, Happening, Keeper, Scale, companions};
+use super::{CallError, Happening, Keeper, Scale};
 use crate::clock;
-use crate::model::{Fault, Moment, Phase, ScalePolicy, WorkloadRef};
+use crate::model::{Fault, Moment, Phase, ScalePolicy, ScaledBy, WorkloadRef};
 use crate::scaling::{Scaler, Situation, Step, Urgency};
 
 /// How long the pods of a workload at zero get to show as terminating. If a wake came so soon that
@@ -32,6 +34,7 @@ pub async fn run(keeper: &Arc<Keeper>) {
             orders: OrderBook::default(),
             rival: None,
             check_rivals_at: Moment::START,
+            keda: Keda::default(),
             read_fault: None,
             write_fault: None,
         };
@@ -63,8 +66,18 @@ struct Driver<'a> {
     orders: OrderBook,
     rival: Option<Fault>,
     check_rivals_at: Moment,
+    keda: Keda,
     read_fault: Option<Fault>,
     write_fault: Option<Fault>,
+}
+
+/// What the leader looks at now and then, besides the count.
+#[derive(Clone, Copy, PartialEq)]
+enum Audit {
+    /// Whether another autoscaler has the workload too.
+    Rivals,
+    /// Whether KEDA asks about the service.
+    Keda,
 }
 
 impl Driver<'_> {
@@ -75,7 +88,6 @@ impl Driver<'_> {
     fn situation(&self) -> Situation {
         let (authority, may_add) =
             (self.keeper.platform.authority(), self.keeper.platform.may_add());
-        let company = companions::company(&self.keeper.accompanied());
         let (state, service) = (self.keeper.state.lock(), &self.keeper.service);
         let elsewhere = state.elsewhere.usage;
         let mut situation = Situation {
@@ -93,7 +105,7 @@ impl Driver<'_> {
             sleep_ordered: None,
             is_forcing: state.spec.orders.is_forcing,
             forbids_scale_down: self.scale.scale_down_veto.is_some(),
-            company,
+            company: state.company,
         };
         self.orders.press(&mut situation);
         situation
@@ -106,19 +118,20 @@ impl Driver<'_> {
         let keeper = self.keeper;
         let (changed, demand) =
             (pin!(keeper.changed.notified()), pin!(keeper.service.next_waiter()));
-        let accompanied = keeper.accompanied();
-        let company_news = pin!(companions::news(&accompanied));
         let news = async {
             tokio::select! {
                 biased;
                 () = changed => {}
                 () = demand => {}
-                () = company_news => {}
             }
         };
         let now = clock::now();
         let slept_at = self.learn_of_sleep(now);
-        let (step, minds_rivals) = self.decide(now)?;
+        let (step, audit) = self.decide(now)?;
+        if !keeper.state.lock().keda.open.is_empty() && step != Step::Call {
+            Box::pin(self.answer_keda()).await;
+            return Some(());
+        }
         match step {
             Step::Read(Urgency::RequestsWait) => self.read().await,
             Step::Read(Urgency::Routine) => tokio::select! {
@@ -126,7 +139,7 @@ impl Driver<'_> {
                 _turn = keeper.common.routine_calls.acquire() => self.read().await,
                 () = news => {}
             },
-            Step::Wake(replicas) => self.wake(replicas, now).await,
+            Step::Wake(replicas) => Box::pin(self.wake(replicas, now)).await,
             Step::Call => keeper.call(),
             // Boxed, so that a service that only waits stays small.
             Step::Resize(replicas) => Box::pin(self.resize(replicas)).await,
@@ -135,8 +148,13 @@ impl Driver<'_> {
                 let is_awake = self.scaler.replicas().is_some_and(|replicas| replicas > 0);
                 let reprieve_at =
                     slept_at.filter(|_| is_awake).map_or(Moment::NEVER, |it| it + SETTLE);
-                let rivals_are_due = async {
-                    clock::sleep_until(self.check_rivals_at).await;
+                let audit_is_due = async {
+                    clock::sleep_until(match audit {
+                        Some(Audit::Rivals) => self.check_rivals_at,
+                        Some(Audit::Keda) => self.keda.audit_at,
+                        None => Moment::NEVER,
+                    })
+                    .await;
                     keeper.common.routine_calls.acquire().await
                 };
                 tokio::select! {
@@ -147,24 +165,38 @@ impl Driver<'_> {
                             self.reprieve();
                         }
                     }
-                    _turn = rivals_are_due, if minds_rivals => { self.has_no_rival().await; }
+                    _turn = audit_is_due, if audit.is_some() => match audit {
+                        Some(Audit::Keda) => Box::pin(self.audit_keda()).await,
+                        _ => _ = self.has_no_rival().await,
+                    },
                 }
             }
         }
         Some(())
     }
 
-    /// Also says whether to look out for another autoscaler.
-    fn decide(&mut self, now: Moment) -> Option<(Step, bool)> {
+    fn decide(&mut self, now: Moment) -> Option<(Step, Option<Audit>)> {
         let (keeper, mut policy) = (self.keeper, self.policy()?);
         self.orders.follow(&keeper.state.lock().spec.orders, &self.scaler, now);
         let seen = self.situation();
-        let minds_rivals = policy.autoscale.is_some() && seen.may_add;
+        let audit = match policy.by {
+            _ if !seen.may_add => None,
+            ScaledBy::Wakegate => policy.autoscale.map(|_| Audit::Rivals),
+            ScaledBy::Keda { .. } => Some(Audit::Keda),
+        };
+        if audit != Some(Audit::Keda) {
+            self.keda.stop_auditing();
+        }
         self.rival.take_if(|_| policy.autoscale.is_none());
         policy.autoscale.take_if(|_| self.rival.is_some());
-        let step = self.scaler.next(&policy, &seen, now);
+        let read_due = self.keda.read_due(seen.waiting > 0);
+        let step = match self.scaler.next(&policy, &seen, now) {
+            Step::Wait(_) | Step::Read(_) if read_due <= now => Step::Read(Urgency::RequestsWait),
+            Step::Wait(until) => Step::Wait(until.min(read_due)),
+            step => step,
+        };
         self.report(&policy, &seen, now);
-        Some((step, minds_rivals))
+        Some((step, audit))
     }
 
     /// Tells the scaler what another replica did. Returns when pods were condemned, if they are.
@@ -198,16 +230,22 @@ impl Driver<'_> {
                 self.read_fault = self.failed("read", &error).or(known);
             }
         }
+        self.review_hold(asked);
     }
 
     async fn wake(&mut self, replicas: NonZeroU32, decided: Moment) {
+        let is_kedas = self.keeper.is_scaled_by_keda();
+        if is_kedas && !self.may_wake_for_keda().await {
+            return self.scaler.keep_calling();
+        }
         let written =
             self.keeper.platform.write_scale(&self.target, &self.scale, replicas.get()).await;
         if self.wrote(written, replicas.get(), decided) {
             let (target, waiting) = (&self.target, self.keeper.service.waiting());
+            let why = if is_kedas { ", since KEDA has not" } else { "" };
             self.keeper.record(
                 Happening::Waking,
-                format!("waking {target} to {replicas}, with {waiting} waiting"),
+                format!("waking {target} to {replicas}, with {waiting} waiting{why}"),
             );
         }
     }

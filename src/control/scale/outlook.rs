@@ -17,6 +17,8 @@ pub struct Outlook {
     pub recent_load: f64,
     /// The count, if it must not be lowered, and else zero.
     pub floor: u32,
+    /// The name of its ScaledObject, if that is paused.
+    pub paused_scaled_object: Option<String>,
     /// Since it last served.
     pub undone_wakes: u32,
 }
@@ -43,7 +45,13 @@ impl Driver<'_> {
         if before.phase != phase {
             self.time_phases(before.phase, phase, seen, now);
         }
-        let faults = [&self.read_fault, &self.scale.scale_down_veto, &self.write_fault, &self.rival];
+        let faults = [
+            &self.read_fault,
+            &self.scale.scale_down_veto,
+            &self.write_fault,
+            &self.rival,
+            &self.keda.fault,
+        ];
         let health = Health {
             phase,
             fault: faults.into_iter().flatten().next().cloned(),

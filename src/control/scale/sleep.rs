@@ -22,21 +22,18 @@ impl Driver<'_> {
             self.wrote(Err(error), 0, clock::now());
             return;
         }
-        let resume = |has_slept| {
-            keeper.resume(has_slept);
-            keeper.platform.resume_peers(has_slept);
-        };
         let decided = clock::now();
         keeper.suspend();
         if !keeper.platform.suspend_peers().await {
             self.scaler.failed(clock::now());
-            return resume(false);
+            return self.resume(false);
         }
         // Only now is it certain: a request that this look misses will find no pod.
+        keeper.refresh_company();
         let seen = self.situation();
         let is_paused = seen.paused_since.is_some();
         if !self.scaler.is_due_to_sleep(&policy, &seen, clock::now()) {
-            return resume(false);
+            return self.resume(false);
         }
 
         let (target, scale) = (self.target.clone(), self.scale.clone());
@@ -44,7 +41,7 @@ impl Driver<'_> {
         let written = match tokio::time::timeout(PROMPT_WRITE, &mut write).await {
             Ok(written) => written,
             Err(_) => {
-                resume(false);
+                self.resume(false);
                 write.await
             }
         };
@@ -60,10 +57,16 @@ impl Driver<'_> {
             _ => (Happening::Sleeping, format!("it was idle for {}", policy.idle_after)),
         };
         let is_asleep = self.wrote(written, 0, decided);
-        resume(is_asleep);
-        self.known_sleep = keeper.state.lock().slept_at;
+        self.resume(is_asleep);
         if is_asleep {
             keeper.record(what, format!("{target} is sleeping: {why}"));
         }
+    }
+
+    /// Has every replica dispatch again.
+    pub(super) fn resume(&mut self, has_slept: bool) {
+        self.keeper.resume(has_slept);
+        self.keeper.platform.resume_peers(has_slept);
+        self.known_sleep = self.keeper.state.lock().slept_at;
     }
 }
