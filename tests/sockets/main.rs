@@ -9,6 +9,7 @@ mod autoscaling;
 mod batching;
 mod cli;
 mod companions;
+mod compatibility;
 mod discovery;
 mod draining;
 mod failover;

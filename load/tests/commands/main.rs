@@ -3,6 +3,7 @@
 //! The scenarios need the `wakegate` binary, which `cargo test` builds at the workspace's root.
 #![cfg(test)]
 
+mod compatibility;
 mod refusals;
 mod run;
 mod scenarios;

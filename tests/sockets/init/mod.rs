@@ -8,5 +8,5 @@ mod orderings;
 mod restarts;
 mod server;
 mod signals;
-mod support;
+pub mod support;
 mod tombstones;
