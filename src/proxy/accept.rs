@@ -110,11 +110,9 @@ impl Acceptor {
         loop {
             tokio::select! {
                 biased;
-                ended = listeners.next() => match ended {
-                    Some(ended) => ended?,
-                    None => return Ok(()),
-                },
+                Some(ended) = listeners.next() => ended?,
                 Some((listener, entrance)) = self.doors.recv() => listeners.push(listen(listener, Some(entrance))),
+                () = closing(stage.clone()), if listeners.is_empty() => return Ok(()),
             }
         }
     }

@@ -36,9 +36,14 @@ pub(super) struct Entrance {
 impl Doors {
     /// Connections are taken from the moment that this returns.
     pub fn open(&self, address: SocketAddr, route: Route) -> io::Result<Door> {
-        let route = ArcSwap::from_pointee(route);
+        self.attach(bind(address)?, route.into())
+    }
+
+    /// Makes a door of a listener that is already bound.
+    pub fn attach(&self, listener: TcpListener, route: Arc<Route>) -> io::Result<Door> {
+        let route = ArcSwap::new(route);
         let entrance = Arc::new(Entrance { route, is_closed: false.into(), closed: Notify::new() });
-        let opened = self.opened.try_send((bind(address)?, entrance.clone()));
+        let opened = self.opened.try_send((listener, entrance.clone()));
         opened.map_err(|_| io::Error::other("the proxy is no longer accepting"))?;
         Ok(Door { entrance, stage: self.stage.clone() })
     }
