@@ -1,19 +1,22 @@
-//! When a leader may still vouch for shares. The simulator finds such cases; these pin them down.
+//! When a leader may still vouch for shares, and what a full link does. The simulator finds such
+//! cases; these pin them down.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::mpsc;
 
 use super::coordinator::Coordinator;
 use super::wire::{Report, ToLeader, ToMember};
-use super::{FAILOVER, Fleet, Peer, Roster, TENURE, TICK};
+use super::{Dial, FAILOVER, Fleet, Peer, Roster, TENURE, TICK};
 use crate::clock;
 use crate::control::{Control, PodShare, Share};
 use crate::model::{Moment, Name, ServiceId};
 use crate::routing::HoldLimits;
-use crate::tasks::Tasks;
+use crate::tasks::{BoxError, Tasks};
 
 /// The coordinator of the replica `me`, on a clock of the test's own.
 struct Leader {
@@ -104,4 +107,45 @@ fn its_own_freeze_is_not_held_against_a_silent_replica() {
     }
     assert!(matches!(me.inbox.try_recv(), Ok(ToMember::Grant { .. })));
     assert_eq!(leader.now, thawed + FAILOVER);
+}
+
+/// Gives out its one connection.
+struct Pipe(Mutex<Option<DuplexStream>>);
+
+impl Dial for Pipe {
+    type Stream = DuplexStream;
+
+    async fn connect(&self, _: &Peer) -> Result<DuplexStream, BoxError> {
+        Ok(self.0.lock().take().ok_or("it has dialled again")?)
+    }
+}
+
+/// Sends far more than the link holds, each line calling for an answer, and reads none of those.
+async fn flood(mut stream: DuplexStream, line: &str) {
+    stream.write_all(format!("{line}\n").repeat(2_000).as_bytes()).await.unwrap();
+}
+
+#[tokio::test]
+async fn each_end_of_a_link_reads_on_while_its_own_writes_are_stuck() {
+    let Leader { fleet, coordinator, now } = Leader::until(Moment::NEVER);
+    *fleet.coordinator.lock() = Some(coordinator);
+    let (near, far) = duplex(256);
+    tokio::select! {
+        biased;
+        ended = fleet.serve(Name::literal("other"), near) => panic!("{ended:?}"),
+        () = flood(far, r#"{"type":"ping","sent":1}"#) => {}
+    }
+
+    let (address, certificate) = (([127, 0, 0, 1], 1).into(), vec![].into());
+    let leader = Peer { address, certificate, is_leaving: false, renewed: now };
+    let name = Name::literal("other");
+    fleet.set_roster(Roster { peers: [(name.clone(), leader)].into(), coordinator: Some(name) });
+    fleet.control.mark_synced();
+    let (near, far) = duplex(256);
+    let pipe = Pipe(Mutex::new(Some(near)));
+    tokio::select! {
+        biased;
+        () = fleet.take_part(&pipe) => unreachable!(),
+        () = flood(far, r#"{"type":"show","service":{"namespace":"a","name":"b"},"round":1}"#) => {}
+    }
 }

@@ -3,13 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::caller::{self, served_by};
 use crate::harness::command::Background;
 use crate::harness::gate::{self, Gate};
+use crate::harness::journal::Journal;
 use crate::harness::namespace::{Namespace, plain_kubeconfig};
-use crate::harness::workload::{Readiness, Workload};
+use crate::harness::workload::{self, Readiness, Workload};
 use crate::harness::{Scene, measured};
 
 const SLOW_STARTER: Workload = Workload {
@@ -120,4 +122,61 @@ async fn a_paused_workload_sleeps_and_refuses_until_it_is_resumed() {
     namespace.kubectl("annotate activation/app wakegate.dev/paused-").await;
     gate.until("the pause to end", |service| service["phase"] != "Paused").await;
     assert_eq!(caller::get(gate.address, "/").await.status(), 200);
+}
+
+#[tokio::test]
+async fn a_stateful_set_whose_claims_would_be_deleted_sleeps_only_once_they_are_retained() {
+    let namespace = Namespace::create().await;
+    let journal = Journal::open(&namespace).await;
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let mut set = Workload::AWAKE.deployment(&journal);
+    set["kind"] = json!("StatefulSet");
+    set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim}]);
+    set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": "Delete"});
+    // The claim is never bound, so it is the start that times out.
+    let scale = json!({"target": {"kind": "StatefulSet", "name": "app"}, "startTimeout": "1ms"});
+    let spec = json!({"service": "app", "hosts": [caller::HOST], "scale": scale});
+    let service = workload::service("app", json!({"port": 80}));
+    namespace.apply(&[set, service, workload::activation("app", spec)]).await;
+    namespace.kubectl("wait pvc/data-app-0 --for create --timeout 100s").await;
+    let resources = "statefulsets,statefulsets/scale";
+    namespace.kubectl(&format!("create role sets --verb get,update --resource {resources}")).await;
+    let account = format!("--serviceaccount {}:wakegate", namespace.name);
+    namespace.kubectl(&format!("create rolebinding sets --role sets {account}")).await;
+
+    let _gate = Gate::serve(&namespace).await;
+    namespace
+        .until("activation/app", ".status.conditions[0].reason", "ScaleDownDeletesVolumes")
+        .await;
+    namespace.kubectl("annotate activation/app wakegate.dev/paused=true").await;
+    namespace.until("activation/app", ".status.state", "Paused").await;
+    assert_eq!(namespace.get("statefulset/app").await["metadata"]["generation"], 1);
+
+    let retain = r#"{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}"#;
+    namespace.kubectl(&format!("patch statefulset/app --type merge --patch {retain}")).await;
+    namespace.until("statefulset/app", ".spec.replicas", 0).await;
+    namespace.kubectl("wait pod/app-0 --for delete --timeout 100s").await;
+    assert!(namespace.get("pvc/data-app-0").await["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[tokio::test]
+async fn a_pod_with_no_readiness_probe_gets_no_request_until_probe_path_passes() {
+    let unprobed = Workload { readiness: Readiness::Unprobed, ..Workload::ASLEEP };
+    let Scene { gate, journal, namespace } = &Scene::new(unprobed).await;
+    let set_path = async |path: &str| {
+        let patch = json!({"spec": {"probe": {"path": path}}});
+        namespace.kubectl(&format!("patch activation/app --type merge --patch {patch}")).await;
+    };
+    set_path("/no-such-path").await;
+    namespace.until("activation/app", ".status.observedGeneration", 2).await;
+    let (response, ()) = tokio::join!(caller::get(gate.address, "/"), async {
+        journal.until_running(1).await;
+        namespace.until("deployment/app", ".status.readyReplicas", 1).await;
+        let is_held_back = |service: &Value| service.to_string().contains("has yet to pass");
+        gate.until("the probe to fail", is_held_back).await;
+        gate.until_waiting(1).await;
+        set_path("/ready").await;
+    });
+    assert_eq!(response.status(), 200);
 }

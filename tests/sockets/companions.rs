@@ -59,3 +59,36 @@ async fn a_companion_that_does_not_exist_shows_in_status() {
     app(&api, "db", "1h", &[]);
     shop.reports("Valid").await;
 }
+
+/// The processor time that it has used, in hundredths of a second.
+fn ticks(gate: &Wakegate) -> u64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", gate.pid().as_raw_pid())).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    fields.skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+}
+
+#[tokio::test]
+async fn a_long_chain_does_next_to_no_work_while_idle_and_still_wakes_to_its_end() {
+    const LINKS: usize = 400;
+    let api = Api::start();
+    let gate = api.serve().ready().await;
+    for index in 0..LINKS {
+        app(&api, &format!("link-{index}"), "1h", &[&format!("link-{}", index + 1)]);
+    }
+    let last = app(&api, &format!("link-{LINKS}"), "1h", &[]);
+    eventually_within(secs(90), "every link is asleep", async || {
+        let services = gate.services().await;
+        services.len() > LINKS && services.iter().all(|service| service["phase"] == "Asleep")
+    })
+    .await;
+
+    // Time on the processor, not on the clock, so a busy machine does not add to it.
+    eventually_within(secs(60), "it uses under a thirtieth of a core", async || {
+        let before = ticks(&gate);
+        sleep(secs(3)).await;
+        ticks(&gate) - before < 10
+    })
+    .await;
+    let _request = gate.get("/").host("link-0.test").spawn();
+    eventually_within(secs(60), "the last link is awake", async || last.replicas() == 1).await;
+}

@@ -306,3 +306,155 @@ async fn limits_that_belong_in_the_scaled_object_are_refused() {
     let (shop, _gate) = serve(spec, []).await;
     assert!(shop.reports("InvalidSpec").await.contains("belong in the ScaledObject"));
 }
+
+/// The ScaledObject of `shop`, as KEDA leaves it when all is well.
+fn put_scaled_object(shop: &App, change: Value) {
+    let mut object = json!({
+        "spec": {
+            "scaleTargetRef": {"name": "shop"},
+            "triggers": [{"type": "cron"}, {"type": "external-push", "metadata": {}}],
+        },
+        "status": {"externalMetricNames": ["s0-cron-UTC", "s1-wakegate-shop"]},
+    });
+    json_patch::merge(&mut object, &change);
+    shop.put("keda.sh/v1alpha1", "ScaledObject", object);
+}
+
+async fn explanation(shop: &App) -> String {
+    let explain = shop.api.command("explain").args(&["shop", "-n", NAMESPACE]).spawn();
+    explain.exits_with(0).await;
+    explain.file("stdout")
+}
+
+#[tokio::test]
+async fn a_follower_writes_the_first_pod_when_the_replica_with_kedas_stream_is_lost() {
+    let lose = async |signal| {
+        let shop = Api::start().app("shop").activated(by_keda("1h"));
+        put_scaled_object(&shop, json!({}));
+        let (leader, keda) = replica(&shop.api).await;
+        shop.api.is_led_by(&leader).await;
+        let (follower, _) = replica(&shop.api).await;
+        let _pushes = keda.pushes().await;
+        leader.signal(signal);
+
+        let request = follower.enqueue(follower.get("/")).await;
+        shop.is_scaled_to(1).await;
+        let pod = Pod::listening();
+        shop.list([pod.ready()]);
+        request.reply().await.assert_from(&pod);
+    };
+    tokio::join!(lose(Signal::STOP), lose(Signal::KILL));
+}
+
+#[tokio::test]
+async fn it_writes_no_pod_while_the_scaled_object_is_paused_or_cannot_be_read() {
+    let hold_back = async |pause: Option<(&str, &str)>| {
+        let shop = Api::start().app("shop").activated(by_keda("1h"));
+        let annotated = |key, value| json!({"metadata": {"annotations": {format!("autoscaling.keda.sh/{key}"): value}}});
+        match pause {
+            Some((key, value)) => put_scaled_object(&shop, annotated(key, value)),
+            None => shop.api.inject(Verb::List, "scaledobjects", Fault::Status(403)),
+        }
+        let gate = shop.api.serve().ready().await;
+        let _request = gate.enqueue(gate.get("/")).await;
+        throughout(secs(7), "it stays at zero", async || shop.scale_writes().is_empty()).await;
+        let cause = if pause.is_some() { "ScaledObject shop is paused" } else { "cannot wake" };
+        assert!(explanation(&shop).await.contains(cause));
+
+        shop.api.heal();
+        put_scaled_object(&shop, annotated("paused", "false"));
+        shop.is_scaled_to(1).await;
+    };
+    let pauses = [("paused", "true"), ("paused-replicas", "0"), ("paused-scale-out", "yes")];
+    join_all(pauses.map(Some).into_iter().chain([None]).map(hold_back)).await;
+}
+
+#[tokio::test]
+async fn status_and_explain_say_why_keda_is_not_asking() {
+    let notice = async |(change, cause): (Option<Value>, &str)| {
+        let shop = Api::start().app("shop").activated(by_keda("1h"));
+        change.into_iter().for_each(|change| put_scaled_object(&shop, change));
+        let (_gate, keda) = replica(&shop.api).await;
+        let is_reported = async || shop.status().to_string().contains("KedaNotAsking");
+        eventually_within(secs(40), "it is reported", is_reported).await;
+        assert!(shop.reports("KedaNotAsking").await.contains(cause), "{cause}");
+        assert!(explanation(&shop).await.contains(cause), "{cause}");
+
+        put_scaled_object(&shop, json!({}));
+        keda.finds_active(false).await;
+        shop.reports("Valid").await;
+    };
+    let misnamed = json!([{"type": "external-push", "metadata": {"activation": "shoe"}}]);
+    let cases = [
+        (Some(json!({"status": {"externalMetricNames": ["s0-cron-UTC"]}})), "edit its spec"),
+        (Some(json!({"spec": {"triggers": misnamed}})), "set `activation: shop`"),
+        (Some(json!({"spec": {"pollingInterval": 1}})), "check its scalerAddress"),
+        (None, "no ScaledObject targets Deployment shop"),
+    ];
+    join_all(cases.map(notice)).await;
+}
+
+#[tokio::test]
+async fn a_request_that_follows_an_inactive_answer_is_not_sent_to_a_pod_that_is_about_to_go() {
+    let (old, new) = (Pod::listening(), Pod::listening());
+    let shop = Api::start().app("shop").running([old.ready()]).activated(by_keda("1ms"));
+    let (leader, _) = replica(&shop.api).await;
+    shop.api.is_led_by(&leader).await;
+    let (follower, keda) = replica(&shop.api).await;
+    let mut pushes = keda.pushes().await;
+    keda.finds_active(false).await;
+
+    let requests = [leader.post("/").spawn(), follower.post("/").spawn()];
+    // KEDA's write takes a moment, and the slice follows later still.
+    sleep(millis(200)).await;
+    shop.set_replicas(0);
+    assert_eq!(old.served(), 0);
+    assert_eq!(next(&mut pushes).await, Some(true));
+    shop.set_replicas(1);
+    shop.list([old.terminating(), new.ready()]);
+    for request in requests {
+        request.reply().await.assert_from(&new);
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_follows_an_inactive_answer_is_served_if_keda_keeps_the_pod() {
+    let pod = Pod::listening();
+    let (_shop, gate, keda) = scene(by_keda("1ms"), [pod.ready()]).await;
+    keda.finds_active(false).await;
+    gate.post("/").await.assert_from(&pod);
+
+    // An answer of "active" holds nothing.
+    assert!(keda.is_active().await.unwrap());
+    assert!(!gate.get("/").await.headers.contains_key("server-timing"));
+}
+
+#[tokio::test]
+async fn keda_is_told_to_keep_every_pod_of_a_stateful_set_that_would_lose_its_volumes() {
+    let pods: [Pod; 3] = Pod::several();
+    let shop = Api::start().app("shop").running(pods.each_ref().map(Pod::ready));
+    let shop = shop.activated(by_keda("1ms")).with_volumes("Retain", json!({}));
+    let (_gate, keda) = replica(&shop.api).await;
+    keda.finds_active(false).await;
+
+    shop.set_when_scaled("Delete");
+    assert!(!matches!(keda.is_active().await, Ok(false)));
+    keda.finds_pods(3, 3.0).await;
+    shop.set_paused(true);
+    shop.shows("/state", "Paused").await;
+    keda.finds_active(true).await;
+    keda.finds_pods(3, 3.0).await;
+}
+
+#[tokio::test]
+async fn leaving_does_not_wait_for_a_workload_that_keda_keeps_at_zero_and_says_how_to_wake_it() {
+    let shop = Api::start().app("shop").activated(fronted(by_keda("1h")));
+    let (leader, _) = replica(&shop.api).await;
+    shop.is_fronted_by(&[&leader]).await;
+
+    let leave = shop.api.command("leave").args(&["--install", INSTALL]).spawn();
+    leave.exits_with(0).await;
+    let advice = "kubectl scale --namespace team-a deployment/shop --replicas 1";
+    assert!(leave.log().contains(advice) && shop.status().to_string().contains(advice));
+    assert_eq!((&shop.front()["spec"]["selector"], shop.replicas()), (&json!({"app": "shop"}), 0));
+}

@@ -67,6 +67,45 @@ async fn a_redirect_within_the_pod_is_followed_as_the_kubelet_does() {
 }
 
 #[tokio::test]
+async fn a_redirect_to_a_relative_path_or_another_port_is_judged_where_it_leads() {
+    let (pod, listener) = Pod::manual();
+    let other_port = tokio::net::TcpListener::bind((pod.host.address.ip(), 0)).await.unwrap();
+    let pod = pod.with_probe(json!({"timeoutSeconds": 600}));
+    let (_shop, gate) = serve(json!({}), [pod.starting()]).await;
+    let redirect = |to: &str| format!("HTTP/1.1 302 Found\r\nLocation: {to}\r\n\r\n");
+    let elsewhere = format!("http://{}/deep", other_port.local_addr().unwrap());
+    for last in ["HTTP/1.1 503 Loading\r\n\r\n", EMPTY_OK] {
+        for (port, path, answer) in [
+            (&listener, "/ready", redirect("login?next=1")),
+            (&listener, "/login?next=1", redirect(&elsewhere)),
+            (&other_port, "/deep", last.to_owned()),
+        ] {
+            let mut probe = Wire::accept(port).await;
+            assert!(probe.head().await.starts_with(&format!("GET {path} ")));
+            assert_eq!(gate.state_of(&pod).await, "Starting");
+            probe.send(answer).await;
+        }
+    }
+    gate.sees(&pod, "Early").await;
+}
+
+#[tokio::test]
+async fn in_a_service_mesh_an_open_port_admits_no_pod_but_an_answer_does() {
+    let annotated = |key: &str| json!({"metadata": {"annotations": {key: "enabled"}}});
+    let tcp = json!({"httpGet": null, "tcpSocket": {"port": "web"}});
+    for (mesh, probe) in [
+        ("sidecar.istio.io/status", tcp.clone()),
+        ("linkerd.io/proxy-version", tcp),
+        ("ambient.istio.io/redirection", Value::Null),
+    ] {
+        let pod = Pod::listening().with(annotated(mesh)).with_probe(probe);
+        assert_left_to_the_api(json!({}), &pod).await;
+    }
+    let pod = Pod::listening().with(annotated("ambient.istio.io/redirection"));
+    assert_admitted_early(json!({}), &pod).await;
+}
+
+#[tokio::test]
 async fn an_https_probe_accepts_any_certificate() {
     let pod = Pod::new().with_probe(json!({"httpGet": {"scheme": "HTTPS"}}));
     pod.listen_tls();

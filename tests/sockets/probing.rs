@@ -151,3 +151,60 @@ async fn a_failed_read_of_the_pod_is_repeated() {
     shop.api.heal();
     request.reply().await.assert_from(&pod);
 }
+
+fn with_path() -> Value {
+    json!({"probe": {"path": "/started"}})
+}
+
+/// It has no readiness probe, and answers 503 at `probe.path`.
+fn loading() -> Pod {
+    let pod = Pod::listening().with_container(json!({"readinessProbe": null}));
+    pod.fail_probes("/started");
+    pod
+}
+
+#[tokio::test]
+async fn a_pod_that_is_called_ready_too_soon_waits_for_probe_path_and_is_then_believed() {
+    let pod = loading();
+    let (shop, gate) = serve(with_path(), [pod.starting()]).await;
+    let request = gate.enqueue(gate.get("/")).await;
+    for listed in [pod.ready(), pod.unready(), pod.ready()] {
+        shop.list([listed]);
+        throughout(A_WHILE, "the request waits", async || pod.served() == 0).await;
+    }
+    pod.pass_probes("/started");
+    request.reply().await.assert_from(&pod);
+    gate.sees(&pod, "Ready").await;
+
+    pod.fail_probes("/started");
+    let probes = pod.probes().len();
+    shop.list([pod.unready()]);
+    gate.sees(&pod, "Unready").await;
+    shop.list([pod.ready()]);
+    gate.get("/").await.assert_from(&pod);
+    assert_eq!(pod.probes().len(), probes);
+}
+
+#[tokio::test]
+async fn after_a_restart_only_a_pod_that_has_long_been_ready_is_spared_probe_path() {
+    let (new, old) = (loading(), loading());
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": timestamp(3000)});
+    let long_ready = old.ready().with_pod(json!({"status": {"conditions": [ready]}}));
+    let (_shop, gate) = serve(with_path(), [new.ready(), long_ready]).await;
+    gate.sends_everything_to(&old).await;
+    assert_eq!(gate.state_of(&new).await, "Starting");
+
+    new.pass_probes("/started");
+    gate.sees(&new, "Ready").await;
+}
+
+#[tokio::test]
+async fn a_pod_that_waits_for_probe_path_serves_once_that_is_no_longer_asked_for() {
+    for change in [json!({"path": null}), json!({"mode": "never"})] {
+        let pod = loading();
+        let (shop, gate) = serve(with_path(), [pod.ready()]).await;
+        let request = gate.enqueue(gate.get("/")).await;
+        shop.patch("activations", json!({"spec": {"probe": change}}));
+        request.reply().await.assert_from(&pod);
+    }
+}

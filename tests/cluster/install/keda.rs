@@ -27,6 +27,32 @@ async fn until_answer(host: impl std::fmt::Display, method: &str, message: &Valu
     .await;
 }
 
+/// A stand-in for KEDA's CRD, and a ScaledObject of the shop.
+async fn put_scaled_object(shop: &Shop, paused: &str) {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "scaledobjects.keda.sh"},
+        "spec": {
+            "group": "keda.sh", "scope": "Namespaced", "versions": [version],
+            "names": {"kind": "ScaledObject", "plural": "scaledobjects"},
+        },
+    });
+    // A cluster that has the real one keeps it.
+    _ = command::run(&mut shop.namespace.command("create --filename -"), &crd.to_string()).await;
+    let metadata = json!({"activation": "shop", "scalerAddress": "wakegate-keda:9093"});
+    let object = [json!({
+        "apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject",
+        "metadata": {"name": "scaled", "annotations": {"autoscaling.keda.sh/paused": paused}},
+        "spec": {
+            "scaleTargetRef": {"name": "app"},
+            "triggers": [{"type": "external-push", "metadata": metadata}],
+        },
+    })];
+    eventually("the CRD to be served", async || shop.namespace.try_apply(&object).await.ok()).await;
+}
+
 #[tokio::test]
 async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replica() {
     let release = Release::install_with(json!({"keda": {"enabled": true}})).await;
@@ -39,6 +65,7 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
     until_answer(service, "GetMetricSpec", &object, pods("1", json!(1))).await;
     let pushes = Background::start(&mut grpcurl(replicas[0].ip, "StreamIsActive", &object));
 
+    put_scaled_object(&shop, "true").await;
     let scale = json!({"by": "keda", "idleAfter": "1s", "targetConcurrency": 2});
     shop.namespace.apply(&[shop::activation(&release.class, json!({"scale": scale}))]).await;
     shop.until_fronted_by(&replicas).await;
@@ -70,4 +97,19 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
         "podSelector": {"matchLabels": {"app": "keda-operator"}},
     });
     assert_eq!(rule.unwrap()["from"], json!([keda]));
+
+    // Nothing acts on the pushes now, so wakegate writes the first pod itself.
+    let put_to_sleep = async || {
+        shop.namespace.kubectl("scale deployment/app --replicas 0").await;
+        shop.journal.until_running(0).await;
+    };
+    put_to_sleep().await;
+    put_scaled_object(&shop, "false").await;
+    assert_eq!(caller::get(door, "/").await.status(), 200);
+
+    put_to_sleep().await;
+    release.uninstall().await;
+    let ready = &shop.namespace.get("activation/shop").await["status"]["conditions"][0];
+    assert_eq!(ready["reason"], "LeftAsleep");
+    assert_eq!(shop.namespace.get("deployment/app").await["spec"]["replicas"], 0);
 }

@@ -61,6 +61,7 @@ async fn its_account_can_scale_the_listed_kinds_and_change_no_workload_or_pod() 
         command::run(&mut shop.namespace.command(&format!("{arguments} --as {account}")), "").await
     };
     try_as_wakegate("auth can-i update statefulsets --subresource scale").await.unwrap();
+    try_as_wakegate("auth can-i create endpointslices --subresource restricted").await.unwrap();
     for right in [
         "get secrets",
         "patch statefulsets",
