@@ -16,6 +16,8 @@ const INSPECT_WHILE_WAITED_FOR: Backoff = Backoff::millis(50, 500);
 const INSPECT_OTHERWISE: Backoff = Backoff::millis(100, 30_000);
 /// A pod that had been ready for this long when it was first seen is taken to have served.
 const LONG_READY: Duration = Duration::from_secs(15 * 60);
+/// Nothing else admits such a pod, so a slow answer has to count.
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Most pods pass at once, so after a restart few have to be asked about.
 const BEFORE_ASKING: Duration = Duration::from_millis(100);
 
@@ -47,7 +49,8 @@ pub async fn run(keeper: Arc<Keeper>, candidate: Candidate, round: Round) {
 pub async fn verify(keeper: Arc<Keeper>, candidate: Candidate, round: Round, first_seen: Moment) {
     let Candidate { id, port, protocol, policy, .. } = &candidate;
     let Some(path) = &policy.path else { return };
-    let plan = ProbePlan::only(Check::get(*port, *protocol, path.clone()));
+    let mut plan = ProbePlan::only(Check::get(*port, *protocol, path.clone()));
+    plan.readiness.timeout = VERIFY_TIMEOUT;
     let addresses = addresses(&keeper, id);
     let note = |note| keeper.note(id, Some(format!("probe.path {path} has yet to pass: {note}")));
     let subject = Subject { addresses: &addresses, service: &keeper.service, note: &note };

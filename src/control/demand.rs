@@ -99,8 +99,9 @@ impl Keeper {
         let ScaledBy::Keda { target } = state.spec.scale.as_ref()?.by else { return None };
         // The load at which KEDA keeps every pod that must not be removed.
         let least = f64::from(state.outlook.floor) * f64::from(target.get());
-        let is_needed = state.outlook.is_needed?;
         if state.spec.paused {
+            // Until the workload has been read, it is not known whether there are such pods.
+            state.outlook.is_needed?;
             return Some(Demand { is_needed: least > 0.0, load: least, target, idle_for: None });
         }
         // After an order to sleep, the requests that were left open are no reason to be awake.
@@ -110,7 +111,7 @@ impl Keeper {
             _ => Some(Duration::ZERO),
         };
         Some(Demand {
-            is_needed: usage.waiting > 0 || is_needed,
+            is_needed: usage.waiting > 0 || state.outlook.is_needed?,
             load: state.outlook.recent_load.max(usage.active.into()).max(least),
             target,
             idle_for,

@@ -87,11 +87,11 @@ impl Keeper {
         let mut notes = Vec::new();
         if scale.by != ScaledBy::Wakegate {
             notes.push("KEDA writes its count: it sleeps up to a cooldownPeriod after the time given here.".into());
-            notes.push(match (&outlook.paused_scaled_object, state.keda.last_asked) {
-                (Some(name), _) => format!("ScaledObject {name} is paused, so neither KEDA nor wakegate wakes it."),
-                (None, Some(asked)) => format!("KEDA last asked about it {} ago.", Readable(now - asked)),
-                (None, None) => "KEDA is not asking about it, as far as this leader has seen; check the ScaledObject's trigger.".into(),
+            notes.push(match state.keda.last_asked {
+                Some(asked) => format!("KEDA last asked about it {} ago.", Readable(now - asked)),
+                None => "KEDA is not asking about it, as far as this leader has seen; check the ScaledObject's trigger.".into(),
             });
+            notes.extend(outlook.keda_note.clone());
         }
         if outlook.undone_wakes > 0 {
             notes.push(format!(

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::api::{Cluster, found};
 use crate::control::{CallError, ScaledObject};
 use crate::keda::{POLLING_INTERVAL, metric_name};
-use crate::model::{Name, Reason, ServiceId, WorkloadRef};
+use crate::model::{Name, ServiceId, WorkloadRef};
 
 /// The one that targets the workload. If several do, a paused one comes first.
 pub async fn find(
@@ -19,15 +19,9 @@ pub async fn find(
 ) -> Result<Option<ScaledObject>, CallError> {
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"));
     let api = Api::namespaced_with(cluster.client.clone(), &activation.namespace, &kind);
+    let listed = cluster.autoscalers.scaled_objects.of(api, &activation.namespace).await;
     // Without KEDA's CRD there is none.
-    let all = match found(cluster.autoscalers.scaled_objects.of(api, &activation.namespace).await) {
-        Err(error) if error.code() == Some(403) => {
-            return Err(CallError::Fault(Reason::Forbidden.because(format_args!(
-                "{error}; without that right, wakegate cannot wake {workload} when KEDA fails to"
-            ))));
-        }
-        listed => listed?.unwrap_or_default(),
-    };
+    let all = found(listed)?.unwrap_or_default();
     let targeting = all.iter().filter(|object| {
         let target = &object.data["spec"]["scaleTargetRef"];
         let kind = target["kind"].as_str().filter(|it| !it.is_empty()).unwrap_or("Deployment");

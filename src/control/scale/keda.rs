@@ -92,53 +92,64 @@ impl Driver<'_> {
 
     /// Finds out whether KEDA asks about the service, and if not, why.
     pub(super) async fn audit_keda(&mut self) {
+        if self.scaler.replicas() > Some(1) {
+            // KEDA may remove pods at any time, so a new veto must not wait for a sleep to be seen.
+            self.read().await;
+        }
         let (found, now) = (self.scaled_object().await, clock::now());
         let since = *self.keda.listening_since.get_or_insert(now);
-        let asked = self.keeper.state.lock().keda.last_asked.filter(|it| since.before(GRACE) < *it);
-        let silence = now - asked.unwrap_or(since);
-        self.keda.fault = match found {
-            Ok(found) => self.why_not_asking(found, asked.is_some(), silence),
-            Err(error) => error.fault().cloned().or(self.keda.fault.take()),
-        };
+        let asked = self.keeper.state.lock().keda.last_asked;
+        let asked = asked.filter(|asked| since.before(GRACE) < *asked);
+        if found.as_ref().err().is_none_or(|error| error.fault().is_some()) {
+            let cause = self.why_not_asking(found, asked.is_some(), now - asked.unwrap_or(since));
+            let name = &self.keeper.service.id.name;
+            self.keda.fault = cause.map(|cause| {
+                Reason::KedaNotAsking.because(format!("KEDA is not asking about {name}: {cause}"))
+            });
+        }
         let is_well = self.keda.fault.is_none() && asked.is_some();
         self.keda.audit_at = now + if is_well { AUDIT } else { REAUDIT };
     }
 
     fn why_not_asking(
         &self,
-        found: Option<ScaledObject>,
+        found: Result<Option<ScaledObject>, CallError>,
         has_asked: bool,
         silence: Duration,
-    ) -> Option<Fault> {
+    ) -> Option<String> {
         let limit = |interval: Duration| interval.saturating_mul(2).saturating_add(GRACE);
-        let cause = match found {
-            Some(ScaledObject { is_paused: true, .. }) => return None,
-            Some(ScaledObject { defect: Some(defect), .. }) => defect,
-            Some(ScaledObject { name, polling_interval, .. }) => {
-                let limit = Some(limit(polling_interval)).filter(|limit| *limit <= silence)?;
-                format!(
+        match found {
+            Ok(Some(ScaledObject { is_paused: true, .. })) => None,
+            Ok(Some(ScaledObject { defect: Some(defect), .. })) => Some(defect),
+            Ok(Some(ScaledObject { name, polling_interval, .. })) => {
+                let limit = limit(polling_interval);
+                (limit <= silence).then(|| format!(
                     "no question has come from ScaledObject {name} for {}; check its scalerAddress and the log of KEDA's operator, and restart that if its connection is stuck",
                     Readable(limit)
-                )
+                ))
             }
-            None if silence < if has_asked { limit(UNKNOWN_INTERVAL) } else { GRACE } => {
-                return None;
-            }
-            None => format!(
+            _ if silence < if has_asked { limit(UNKNOWN_INTERVAL) } else { GRACE } => None,
+            Ok(None) => Some(format!(
                 "no ScaledObject targets {}; create one with an external-push trigger for it",
                 self.target
-            ),
-        };
-        let name = &self.keeper.service.id.name;
-        Some(
-            Reason::KedaNotAsking.because(format_args!("KEDA is not asking about {name}: {cause}")),
-        )
+            )),
+            Err(error) => {
+                Some(format!("check its ScaledObject, and the chart's keda.enabled ({error})"))
+            }
+        }
     }
 
     async fn scaled_object(&self) -> Result<Option<ScaledObject>, CallError> {
-        let found = self.keeper.platform.scaled_object(&self.target).await?;
-        let paused = found.as_ref().filter(|it| it.is_paused).map(|it| it.name.clone());
-        self.keeper.state.lock().outlook.paused_scaled_object = paused;
-        Ok(found)
+        let found = self.keeper.platform.scaled_object(&self.target).await;
+        self.keeper.state.lock().outlook.keda_note = match &found {
+            Ok(Some(ScaledObject { name, is_paused: true, .. })) => Some(format!(
+                "ScaledObject {name} is paused, so neither KEDA nor wakegate wakes it."
+            )),
+            Ok(_) => None,
+            Err(error) => Some(format!(
+                "wakegate cannot wake it in KEDA's place, since it cannot list ScaledObjects: {error}"
+            )),
+        };
+        found
     }
 }

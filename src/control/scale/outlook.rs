@@ -17,8 +17,8 @@ pub struct Outlook {
     pub recent_load: f64,
     /// The count, if it must not be lowered, and else zero.
     pub floor: u32,
-    /// The name of its ScaledObject, if that is paused.
-    pub paused_scaled_object: Option<String>,
+    /// Why wakegate would not write the first pod in KEDA's place.
+    pub keda_note: Option<String>,
     /// Since it last served.
     pub undone_wakes: u32,
 }
