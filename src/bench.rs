@@ -14,7 +14,7 @@ use crate::model::{
     Condition, EndpointId, EndpointReport, HostPattern, Name, Policy, Port, PortName, Protocol,
     ServiceId, ServiceSpec,
 };
-use crate::routing::{HoldLimits, Route, Slot, Visit, Waiter};
+use crate::routing::{Limits, Preference, Route, Slot, Visit, Waiter};
 use crate::tasks::Tasks;
 
 /// Services with ready pods, under the real control. Create it inside a runtime.
@@ -39,7 +39,7 @@ pub struct Picked {
 
 impl Site {
     pub fn new(services: usize, pods: u32, concurrency: Option<NonZeroU32>) -> Self {
-        let control = Control::new(HoldLimits::new(u64::MAX, u64::MAX), None, Tasks::default());
+        let control = Control::new(Limits::none(), None, Tasks::default());
         let spec = ServiceSpec {
             policy: Policy { concurrency, ..Policy::default() },
             ..ServiceSpec::of(Port { name: "http".into(), protocol: Protocol::Http })
@@ -74,7 +74,7 @@ impl Site {
         let table = self.control.table();
         move |host| {
             let route = table.find(host.as_bytes())?;
-            Some(Picked { _slot: route.service.try_slot(&route.port.name, None)? })
+            Some(Picked { _slot: route.try_slot(Preference::Any)? })
         }
     }
 
@@ -106,10 +106,9 @@ impl Placed {
     /// Queues behind its own slot, frees that, and takes it back out of the queue.
     pub async fn hand_off(self) -> Option<Self> {
         let Self { _slot: slot, visit } = self;
-        let port = &visit.port.name;
-        let waiter =
-            Waiter { port, arrived: clock::now(), bytes: 0, returning: false, wakes: true };
-        let ticket = visit.service.enqueue(waiter).ok()?;
+        let (arrived, preference) = (clock::now(), Preference::Any);
+        let waiter = Waiter { arrived, bytes: 0, preference, returning: false, wakes: true };
+        let ticket = visit.enqueue(waiter).ok()?;
         drop(slot);
         Some(Self { _slot: ticket.await.ok()?, visit })
     }
@@ -117,7 +116,7 @@ impl Placed {
 
 fn place(route: Arc<Route>) -> Option<Placed> {
     let visit = Visit::begin(route);
-    Some(Placed { _slot: visit.service.try_slot(&visit.port.name, None)?, visit })
+    Some(Placed { _slot: visit.try_slot(Preference::Any)?, visit })
 }
 
 fn ready_pod(index: u32, port: &PortName) -> EndpointReport {

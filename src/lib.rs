@@ -39,6 +39,7 @@ mod telemetry;
 mod scaling;
 mod tracker;
 
+mod budget;
 mod clock;
 mod metrics;
 

@@ -108,7 +108,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
     let bound = settings.listen.into_iter().map(|(address, flag)| proxy::bind_for(address, flag));
     let (listeners, listening): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
     let (admin_listener, admin_address) = proxy::bind_for(settings.admin, "--admin")?;
-    let (max_connections, hold_limits) = settings.capacity.claim();
+    let (max_connections, hold_limits) = settings.capacity.claim(settings.workers);
 
     let control =
         Control::new(hold_limits, platform.is_replica().then(Arc::default), tasks.clone());

@@ -22,9 +22,9 @@ pub struct ProxyFlags {
     #[arg(long, env = "WAKEGATE_LISTEN", value_name = "ADDRESS", value_parser = address)]
     listen: Option<SocketAddr>,
 
-    /// Where to serve /healthz, /readyz, /metrics and /state [default: :9090, on 127.0.0.1 for `local`]
+    /// Where to serve /healthz, /readyz, /metrics and /state [default: :9090; for `local`, 127.0.0.1:9090 or else a free port]
     #[arg(long, env = "WAKEGATE_ADMIN", value_name = "ADDRESS", value_parser = address)]
-    admin: Option<SocketAddr>,
+    pub admin: Option<SocketAddr>,
 
     /// Threads that serve requests [default: one per core]
     #[arg(long, env = "WAKEGATE_WORKERS", value_name = "N")]
@@ -44,20 +44,26 @@ pub struct ProxyFlags {
     #[arg(value_delimiter = ',', value_parser = network)]
     trusted_proxies: Option<Vec<IpNet>>,
 
-    /// How long a caller may take to send a request's headers
+    /// How long a caller may take to send a request's headers, or `never`
     #[arg(long, env = "WAKEGATE_HEADER_TIMEOUT", value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = header_timeout)]
     header_timeout: Timeout,
 
-    /// The most connections from callers [default: 3/4 of the file limit, up to 65536]
+    /// The memory to stay within, such as 512Mi [default: the container's limit]
+    #[arg(long, env = "WAKEGATE_MAX_MEMORY", value_name = "SIZE", value_parser = memory)]
+    max_memory: Option<NonZeroU64>,
+
+    /// The most connections from callers [default: as the file limit allows]
     #[arg(long, env = "WAKEGATE_MAX_CONNECTIONS", value_name = "N")]
     max_connections: Option<NonZeroU32>,
 
-    /// The most requests that wait, over all services [default: 9/10 of the connections]
+    /// The most requests that wait, over all services [default: 9/10 of --max-connections, or 2/3 of the file limit]
     #[arg(long, env = "WAKEGATE_MAX_HELD_REQUESTS", value_name = "N")]
     max_held_requests: Option<NonZeroU32>,
 
-    /// The most memory that waiting requests may take up, in bytes
-    #[arg(long, env = "WAKEGATE_MAX_HELD_BYTES", value_name = "N", default_value = "536870912")]
+    /// The most memory that waiting requests may take up
+    #[arg(long, env = "WAKEGATE_MAX_HELD_BYTES", value_name = "SIZE", default_value = "512Mi")]
+    #[arg(value_parser = size)]
     max_held_bytes: NonZeroU64,
 
     /// An HTML file to show in place of the built-in waiting page
@@ -98,6 +104,7 @@ impl ProxyFlags {
                 trace_sample: self.trace_sample,
             },
             capacity: Capacity {
+                memory: self.max_memory,
                 connections: self.max_connections,
                 held_requests: self.max_held_requests,
                 held_bytes: self.max_held_bytes,
@@ -120,6 +127,27 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
         None => text.trim().to_socket_addrs().ok().and_then(Iterator::min),
     };
     found.ok_or("write it like 127.0.0.1:8080, [::1]:8080 or :8080")
+}
+
+fn header_timeout(text: &str) -> Result<Timeout, String> {
+    match text.parse::<Timeout>().map_err(|error| error.to_string())? {
+        Timeout::After(limit) if limit.is_zero() => {
+            Err("no request could meet it; write `never` for no limit".to_owned())
+        }
+        timeout => Ok(timeout),
+    }
+}
+
+pub(super) fn size(text: &str) -> Result<NonZeroU64, &'static str> {
+    if text.trim().ends_with('m') {
+        return Err("to Kubernetes, m is a thousandth of a byte; write Mi or M");
+    }
+    let bytes = parse_size::parse_size(text.trim()).ok().and_then(NonZeroU64::new);
+    bytes.ok_or("write a size above zero, like 512Mi, 1.5G or 1000000")
+}
+
+fn memory(text: &str) -> Result<NonZeroU64, &'static str> {
+    Some(size(text)?).filter(|it| it.get() >= 32 << 20).ok_or("wakegate needs at least 32Mi")
 }
 
 pub(super) fn network(text: &str) -> Result<IpNet, &'static str> {

@@ -157,7 +157,7 @@ impl Keeper {
     }
 
     pub(super) fn route(&self) -> Arc<Route> {
-        Arc::new(Route { service: self.service.clone(), port: self.state.lock().spec.port.clone() })
+        Arc::new(Route::new(self.service.clone(), self.state.lock().spec.port.clone()))
     }
 
     pub(super) async fn run(self: Arc<Self>) {

@@ -29,7 +29,7 @@ pub use share::{Elsewhere, PodKey, PodShare, Share, Usage};
 
 use crate::model::{HostPattern, ServiceId, ServiceSpec};
 use crate::probe::Prober;
-use crate::routing::{HoldLimits, Service, Sharing, Table};
+use crate::routing::{Limits, Service, Sharing, Table};
 use crate::tasks::{Owned, Tasks};
 
 /// Routine calls to the platform that may be under way at once. Wakes do not wait for a turn.
@@ -39,7 +39,7 @@ const UNREAD_CALLS: usize = 256;
 pub struct Control {
     services: DashMap<ServiceId, (Arc<Keeper>, Owned)>,
     table: Arc<Table>,
-    hold_limits: Arc<HoldLimits>,
+    limits: Arc<Limits>,
     sharing: Option<Arc<Sharing>>,
     common: Arc<Common>,
     companions_task: Mutex<Option<Owned>>,
@@ -57,12 +57,12 @@ struct Common {
 
 impl Control {
     /// `sharing` is for one replica of several.
-    pub fn new(hold_limits: HoldLimits, sharing: Option<Arc<Sharing>>, tasks: Tasks) -> Arc<Self> {
+    pub fn new(limits: Limits, sharing: Option<Arc<Sharing>>, tasks: Tasks) -> Arc<Self> {
         let routine_calls = Semaphore::new(ROUTINE_CALLS);
         Arc::new(Self {
             services: DashMap::new(),
             table: Arc::default(),
-            hold_limits: Arc::new(hold_limits),
+            limits: Arc::new(limits),
             sharing,
             common: Arc::new(Common {
                 tasks,
@@ -92,7 +92,7 @@ impl Control {
         platform: Arc<dyn Platform>,
     ) -> Arc<Keeper> {
         self.remove(&id);
-        let service = Service::new(id.clone(), self.hold_limits.clone(), self.sharing.clone());
+        let service = Service::new(id.clone(), self.limits.clone(), self.sharing.clone());
         let keeper = Keeper::new(service, spec, platform, self.common.clone());
         keeper.set_blind(self.is_blind.load(SeqCst));
         let task = self.tasks().spawn_owned("service", keeper.clone().run());

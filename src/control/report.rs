@@ -44,8 +44,8 @@ impl Keeper {
                 state: tracked.state(),
                 in_flight: member.map_or(0, |member| member.endpoint.in_flight()),
                 note: member.and_then(|member| {
-                    let refuses =
-                        member.endpoint.is_in_service() && !member.endpoint.is_reachable();
+                    let refuses = member.endpoint.is_in_service()
+                        && self.service.is_unreachable(&member.endpoint);
                     let refusal = refuses.then_some("it does not accept connections");
                     refusal.or(member.note.as_deref()).map(Into::into)
                 }),

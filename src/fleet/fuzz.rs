@@ -8,7 +8,7 @@ use super::coordinator::Coordinator;
 use super::wire::{ToMember, Wire};
 use crate::control::Control;
 use crate::model::{Moment, Name};
-use crate::routing::HoldLimits;
+use crate::routing::Limits;
 use crate::tasks::Tasks;
 
 /// The lines come from two replicas in turn.
@@ -20,7 +20,7 @@ pub fn messages(input: &[u8]) {
     }
 
     let (names, now) = (["a", "b"].map(Name::literal), Moment::from_nanos(1 << 40));
-    let control = Control::new(HoldLimits::new(0, 0), None, Tasks::default());
+    let control = Control::new(Limits::none(), None, Tasks::default());
     let fleet = Fleet::new(names[0].clone(), control);
     let mut coordinator = Coordinator::new(names[0].clone(), None);
     let (outbox, _sent) = mpsc::channel(64);

@@ -15,7 +15,7 @@ use super::{Dial, FAILOVER, Fleet, Peer, Roster, TENURE, TICK};
 use crate::clock;
 use crate::control::{Control, PodShare, Share};
 use crate::model::{Moment, Name, ServiceId};
-use crate::routing::HoldLimits;
+use crate::routing::Limits;
 use crate::tasks::{BoxError, Tasks};
 
 /// The coordinator of the replica `me`, on a clock of the test's own.
@@ -34,7 +34,7 @@ struct Link {
 impl Leader {
     fn until(lease_ends: Moment) -> Self {
         let me = Name::literal("me");
-        let control = Control::new(HoldLimits::new(0, 0), None, Tasks::default());
+        let control = Control::new(Limits::none(), None, Tasks::default());
         let fleet = Fleet::new(me.clone(), control);
         fleet.lead_until(lease_ends);
         Self { fleet, coordinator: Coordinator::new(me, None), now: clock::now() + FAILOVER }

@@ -150,7 +150,7 @@ mod tests {
 
     use super::*;
     use crate::model::Name;
-    use crate::routing::HoldLimits;
+    use crate::routing::Limits;
 
     fn at(millis: u64) -> Moment {
         Moment::START + Duration::from_millis(millis)
@@ -162,7 +162,7 @@ mod tests {
 
     fn revision() -> Arc<Service> {
         let id = ServiceId { namespace: Name::literal("team"), name: Name::literal("shop-1") };
-        Service::new(id, Arc::new(HoldLimits::new(1, 1)), None)
+        Service::new(id, Arc::new(Limits::none()), None)
     }
 
     /// Returns whether it is a first request.

@@ -21,7 +21,7 @@ use super::upstream::{self, Download, Failure, Outbound, Reuse};
 use super::{headers, limits};
 use crate::clock;
 use crate::model::Moment;
-use crate::routing::{EndpointKey, Slot, Visit};
+use crate::routing::{Preference, Slot, Visit};
 
 /// After this many closed connections or refused streams, the pod counts as unreachable.
 const MOST_UNSENT: u32 = 8;
@@ -33,7 +33,7 @@ struct Exchange {
     hold: Hold,
     stand_in: Option<StandIn>,
     reuse: Reuse,
-    avoid: Option<EndpointKey>,
+    preference: Preference,
     /// Tries that a pod may have executed, and tries that it provably did not.
     lost: u32,
     unsent: u32,
@@ -76,7 +76,7 @@ impl Exchange {
             hold: Hold::new(arrived),
             stand_in,
             reuse,
-            avoid: None,
+            preference: Preference::Any,
             lost: 0,
             unsent: 0,
         }
@@ -88,7 +88,7 @@ impl Exchange {
         }
         let mut now = self.hold.arrived;
         loop {
-            let mut slot = match self.visit.service.try_slot(&self.visit.port.name, self.avoid) {
+            let mut slot = match self.visit.try_slot(self.preference) {
                 Some(slot) => slot,
                 None => {
                     let slot = Box::pin(self.wait()).await?;
@@ -194,7 +194,7 @@ impl Exchange {
         if failure.is_unreachable() || self.unsent > MOST_UNSENT {
             slot.missed();
         }
-        self.avoid = Some(slot.endpoint().key());
+        self.preference = Preference::Avoid(slot.endpoint().key());
         let can_replay = self.request.upload.as_ref().is_none_or(Upload::rewind);
         match failure {
             Failure::Late => return Err(Refusal::ResponseTimeout),

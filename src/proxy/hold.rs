@@ -14,7 +14,7 @@ use super::stand_in::StandIn;
 use super::upstream::Outbound;
 use crate::clock;
 use crate::model::{Moment, Timeout};
-use crate::routing::{Route, Slot, Visit, Waiter};
+use crate::routing::{Preference, Route, Slot, Visit, Waiter};
 
 /// The buffers and state of a request that waits, apart from its head and body.
 const OVERHEAD_BYTES: u64 = 16 * 1024;
@@ -80,18 +80,18 @@ impl Hold {
     ) -> Result<Slot, Refusal> {
         let began = clock::now();
         let deadline = self.deadline(route);
-        if !route.is_activity() && !route.service.has_pods() {
+        if !route.is_activity() && !route.has_pods() {
             return Err(Refusal::Waking);
         }
         let gives_up_at = burden.patience.deadline(self.arrived);
         let waiter = Waiter {
-            port: &route.port.name,
+            preference: Preference::Any,
             arrived: self.arrived,
             bytes: burden.bytes,
             returning: self.is_returning,
             wakes: route.is_activity(),
         };
-        let mut ticket = route.service.enqueue(waiter).map_err(Refusal::Denied)?;
+        let mut ticket = route.enqueue(waiter).map_err(Refusal::Denied)?;
         let caller = Rc::clone(open);
         let mut alarm = caller.worker.alarms.alarm();
         let mut spell = Spell { began, has_waited: false, total: &mut self.waited, route, open };
@@ -110,7 +110,7 @@ impl Hold {
             let now = clock::now();
             if now < gives_up_at {
                 look_at = look_at.min(gives_up_at.max(now + TICK));
-            } else if route.service.has_pods() {
+            } else if route.has_pods() {
                 look_at = look_at.min(now + LOOK_AGAIN);
             } else {
                 return Poll::Ready(Err(Refusal::Waking));

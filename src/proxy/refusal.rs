@@ -53,7 +53,9 @@ impl Refusal {
             Self::Waking => ErrorKind::Waking,
             Self::HoldTimeout => ErrorKind::HoldTimeout,
             Self::ResponseTimeout => ErrorKind::ResponseTimeout,
-            Self::UpstreamFailed(_) => ErrorKind::UpstreamFailed,
+            Self::UpstreamFailed(_) | Self::Denied(Denied::StartFailed) => {
+                ErrorKind::UpstreamFailed
+            }
             Self::Loop => ErrorKind::Loop,
         }
     }
@@ -96,6 +98,7 @@ impl Refusal {
             Self::Denied(Denied::ServiceFull) => "too many requests are waiting for this service",
             Self::Denied(Denied::ProcessFull) => "too many requests are waiting in the proxy",
             Self::Denied(Denied::Paused) => "this service is paused",
+            Self::Denied(Denied::StartFailed) => "the service could not start",
             Self::Waking => "the service is starting",
             Self::HoldTimeout => "the service had no pod free for this request in time",
             Self::ResponseTimeout => "the service did not begin its response in time",

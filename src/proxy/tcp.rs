@@ -18,7 +18,7 @@ use super::tunnel::{Raw, Tunnel};
 use super::upstream;
 use crate::clock;
 use crate::model::Glimpse;
-use crate::routing::{Route, Slot, Visit};
+use crate::routing::{Preference, Route, Slot, Visit};
 
 pub async fn serve(caller: &Rc<Caller>, route: Arc<Route>) {
     let arrived = clock::now();
@@ -44,9 +44,9 @@ async fn connect(caller: &mut OpenRequest, route: &Visit) -> Result<(Socket, Slo
         return Err(Refusal::Overloaded);
     }
     let mut hold = Hold::new(clock::now());
-    let mut avoid = None;
+    let mut preference = Preference::Any;
     loop {
-        let mut slot = match route.service.try_slot(&route.port.name, avoid) {
+        let mut slot = match route.try_slot(preference) {
             Some(slot) => slot,
             None => hold.wait(route, caller, Burden::CONNECTION).await?,
         };
@@ -55,7 +55,7 @@ async fn connect(caller: &mut OpenRequest, route: &Visit) -> Result<(Socket, Slo
             Err(failure) if failure.is_unreachable() => slot.missed(),
             Err(_) => caller.worker.pool.make_room().await,
         }
-        avoid = Some(slot.endpoint().key());
+        preference = Preference::Avoid(slot.endpoint().key());
         hold.retry(route)?;
     }
 }

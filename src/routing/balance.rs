@@ -3,55 +3,66 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use super::endpoint::Patience;
-use super::{Endpoint, EndpointKey};
+use super::endpoint::EndpointKey;
+use super::target::{Mode, Target};
 
-/// A pod, with its number for one of the service's ports.
-#[derive(Debug)]
-pub struct Target {
-    pub endpoint: Arc<Endpoint>,
-    pub port: u16,
+/// Which pod a request would rather have. It takes any other before it waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Preference {
+    #[default]
+    Any,
+    /// Not this one, which has just failed it.
+    Avoid(EndpointKey),
+    /// This one, where its caller has logged in.
+    Prefer(EndpointKey),
 }
 
 /// Where the request comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     /// Straight from its caller, or from a pod that just failed it.
-    Direct {
-        avoid: Option<EndpointKey>,
-    },
+    Direct,
     Queue,
 }
 
 /// A place at a pod, already counted in its load.
 pub struct Pick<'a> {
-    pub target: &'a Target,
+    pub target: &'a Arc<Target>,
     pub on_trial: bool,
 }
 
-pub fn pick(targets: &[Target], limit: Option<NonZeroU32>, source: Source) -> Option<Pick<'_>> {
-    let (first, second) = two_choices(targets)?;
-    let avoid = match source {
-        Source::Direct { avoid } => avoid,
-        Source::Queue => None,
-    };
-    let claim = |target, patience| claim(target, limit, source, patience);
+pub fn pick(
+    targets: &[Arc<Target>],
+    limit: Option<NonZeroU32>,
+    source: Source,
+    preference: Preference,
+) -> Option<Pick<'_>> {
+    let (mut first, second) = two_choices(targets)?;
+    let mut avoid = None;
+    match preference {
+        Preference::Any => {}
+        Preference::Avoid(key) => avoid = Some(key),
+        Preference::Prefer(key) => {
+            first = targets.iter().position(|it| it.endpoint.key() == key).unwrap_or(first);
+        }
+    }
+    let claim = |target, mode| claim(target, limit, source, mode);
     let (before, after) = targets.split_at(second);
     let mut candidates = std::iter::once(&targets[first]).chain(after).chain(before);
     let found = candidates.find_map(|target| {
         let welcome = Some(target.endpoint.key()) != avoid;
-        welcome.then(|| claim(target, Patience::OthersServe)).flatten()
+        welcome.then(|| claim(target, Mode::Normal)).flatten()
     });
     found.or_else(|| {
-        let some_reachable = targets.iter().any(|target| target.endpoint.is_reachable());
-        let patience = if some_reachable { Patience::OthersServe } else { Patience::OnlyHope };
+        let some_reachable = targets.iter().any(|target| target.is_reachable());
+        let mode = if some_reachable { Mode::Normal } else { Mode::Panic };
         let worth_a_look = avoid.is_some() || !some_reachable;
-        worth_a_look.then(|| after.iter().chain(before).find_map(|it| claim(it, patience)))?
+        worth_a_look.then(|| after.iter().chain(before).find_map(|it| claim(it, mode)))?
     })
 }
 
 /// The indices of two different pods, where there are two, the less loaded first.
-fn two_choices(targets: &[Target]) -> Option<(usize, usize)> {
+fn two_choices(targets: &[Arc<Target>]) -> Option<(usize, usize)> {
     let count = targets.len();
     if count < 2 {
         return (count == 1).then_some((0, 0));
@@ -67,24 +78,26 @@ fn two_choices(targets: &[Target]) -> Option<(usize, usize)> {
 }
 
 fn claim(
-    target: &Target,
+    target: &Arc<Target>,
     limit: Option<NonZeroU32>,
     source: Source,
-    patience: Patience,
+    mode: Mode,
 ) -> Option<Pick<'_>> {
-    let endpoint = &target.endpoint;
-    if source == Source::Queue && !endpoint.ramp.has_room() {
+    if source == Source::Queue && !target.ramp.has_room() {
         return None;
     }
-    let on_trial = !endpoint.is_reachable();
-    if on_trial && !endpoint.begin_trial(patience) {
+    let on_trial = !target.is_reachable();
+    if on_trial && !target.begin_trial(mode) {
         return None;
     }
-    if endpoint.take_slot(limit) {
+    if target.endpoint.take_slot(limit) {
+        if on_trial {
+            target.pace_trials();
+        }
         return Some(Pick { target, on_trial });
     }
     if on_trial {
-        endpoint.end_trial();
+        target.end_trial();
     }
     None
 }

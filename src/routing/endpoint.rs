@@ -1,25 +1,20 @@
-//! One pod as the request path sees it: its load and whether it can be reached.
+//! One pod as the request path sees it: its addresses and its load, over all its ports.
 //!
 //! These counters outlive every snapshot that lists the pod.
 
+use std::any::Any;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::ramp::Ramp;
+use super::idle::{IdleConnections, IdleKey};
 use super::sync::AtomicU64;
-use crate::clock::{self, AtomicMoment};
-use crate::model::{Backoff, Moment};
-
-/// How long a pod that refuses connections is left alone while others can serve.
-const UNREACHABLE: Backoff = Backoff::millis(10, 2_000);
-/// The same when none can: a pod with no readiness probe is called ready before it listens.
-const ONLY_HOPE: Duration = Duration::from_millis(4);
+use crate::clock::AtomicMoment;
+use crate::model::Moment;
 
 /// Never used twice, so a new pod at an old address shares nothing with the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,23 +26,14 @@ pub struct Endpoint {
     /// The quota in the high half and the open requests in the low, so that lowering the one and
     /// raising the other cannot pass each other unseen.
     load: AtomicU64,
-    failures: AtomicU32,
-    failed_at: AtomicMoment,
-    /// One request at a time finds out whether an unreachable pod is back.
-    on_trial: AtomicBool,
+    /// The most requests that it may have open through all replicas, or zero for no limit.
+    limit: AtomicU32,
     in_service: AtomicBool,
     cut_at: AtomicMoment,
     /// Read only to open a connection.
     addresses: Mutex<Arc<[IpAddr]>>,
     working_address: AtomicUsize,
-    pub(super) ramp: Ramp,
-}
-
-/// How soon an unreachable pod may be tried again.
-#[derive(Clone, Copy)]
-pub(super) enum Patience {
-    OthersServe,
-    OnlyHope,
+    pub idle: IdleConnections,
 }
 
 fn pack(quota: u32, in_flight: u32) -> u64 {
@@ -67,14 +53,12 @@ impl Endpoint {
         Arc::new(Self {
             key: EndpointKey(NEXT_KEY.fetch_add(1, Relaxed)),
             load: AtomicU64::new(pack(Self::NO_QUOTA, 0)),
-            failures: AtomicU32::new(0),
-            failed_at: AtomicMoment::default(),
-            on_trial: AtomicBool::new(false),
+            limit: AtomicU32::new(0),
             in_service: AtomicBool::new(false),
             cut_at: AtomicMoment::new(Moment::NEVER),
             addresses: Mutex::new(addresses),
             working_address: AtomicUsize::new(0),
-            ramp: Ramp::default(),
+            idle: IdleConnections::default(),
         })
     }
 
@@ -93,6 +77,15 @@ impl Endpoint {
     /// How many of a limited pod's slots are this replica's to use.
     pub fn set_quota(&self, quota: u32) {
         self.load.update(SeqCst, SeqCst, |load| pack(quota, unpack(load).1));
+        self.close_excess_idle();
+    }
+
+    pub fn limit(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.limit.load(Relaxed))
+    }
+
+    pub(super) fn set_limit(&self, limit: Option<NonZeroU32>) {
+        self.limit.store(limit.map_or(0, NonZeroU32::get), Relaxed);
     }
 
     /// Whether new requests may go to it, and so whether idle connections to it are worth keeping.
@@ -101,9 +94,8 @@ impl Endpoint {
     }
 
     pub fn set_in_service(&self, in_service: bool) {
-        if !self.in_service.swap(in_service, Relaxed) && in_service {
-            self.ramp.restart();
-            self.failures.store(0, Relaxed);
+        if self.in_service.swap(in_service, Relaxed) && !in_service {
+            self.idle.truncate(|| 0);
         }
     }
 
@@ -134,10 +126,6 @@ impl Endpoint {
         }
     }
 
-    pub fn is_reachable(&self) -> bool {
-        self.failures.load(Relaxed) == 0
-    }
-
     pub(super) fn take_slot(&self, limit: Option<NonZeroU32>) -> bool {
         let Some(limit) = limit else {
             self.load.fetch_add(1, SeqCst);
@@ -156,28 +144,22 @@ impl Endpoint {
         in_flight > quota
     }
 
-    pub(super) fn begin_trial(&self, patience: Patience) -> bool {
-        let wait = match patience {
-            Patience::OthersServe => UNREACHABLE.after(self.failures.load(Relaxed)),
-            Patience::OnlyHope => ONLY_HOPE,
-        };
-        self.failed_at.get() + wait <= clock::now() && !self.on_trial.swap(true, SeqCst)
-    }
-
-    pub(super) fn end_trial(&self) {
-        self.on_trial.store(false, SeqCst);
-    }
-
-    /// Returns whether it had been unreachable.
-    pub(super) fn reached(&self) -> bool {
-        !self.is_reachable() && self.failures.swap(0, Relaxed) > 0
-    }
-
-    /// Requests that fail together count as one failure; only trials lengthen the back-off.
-    pub(super) fn missed(&self, on_trial: bool) {
-        if on_trial || self.is_reachable() {
-            self.failed_at.set(clock::now());
-            self.failures.store(self.failures.load(Relaxed).saturating_add(1), Relaxed);
+    /// Keeps the connection of a request that is ending, in the place of that request.
+    pub fn keep_idle(&self, key: IdleKey, last_used: Moment, connection: Box<dyn Any + Send>) {
+        if self.is_in_service() {
+            self.idle.put(key, last_used, connection);
+            self.idle.truncate(|| self.free_slots() + 1);
         }
+    }
+
+    /// Closes the idle connections that the pod's limit has no room for beside the open requests.
+    pub fn close_excess_idle(&self) {
+        self.idle.truncate(|| self.free_slots());
+    }
+
+    fn free_slots(&self) -> usize {
+        let (quota, in_flight) = self.quota_and_in_flight();
+        let allowed = self.limit().map_or(u32::MAX - 1, |limit| quota.min(limit.get()));
+        allowed.saturating_sub(in_flight) as usize
     }
 }

@@ -22,10 +22,6 @@ impl Default for Ramp {
 }
 
 impl Ramp {
-    pub fn restart(&self) {
-        self.window.store(FIRST_WINDOW, SeqCst);
-    }
-
     pub fn has_room(&self) -> bool {
         self.unanswered.load(SeqCst) < self.window.load(SeqCst)
     }

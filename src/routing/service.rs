@@ -1,37 +1,63 @@
-//! One service as the request path sees it: its pods, its limits and how much it is used.
+//! One service as the request path sees it: its pools, its limits and how much it is used.
 //!
 //! A request is counted before it looks at the pods. So whoever withdraws the pods and then finds
 //! no request counted knows that none is on its way to them.
+//!
+//! A request is also counted as waiting before it looks for a slot, and a slot is freed before its
+//! holder looks for waiters. One of the two always sees the other, so nobody waits beside a free
+//! slot.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use tokio::sync::Notify;
 
-use super::balance::{self, Source, Target};
+use super::backlog::Backlog;
+use super::balance::{Preference, Source};
+use super::endpoint::Endpoint;
 use super::glimpses::Lookout;
-use super::queue::Queue;
+use super::limits::Limits;
+use super::pool::Pool;
+use super::queue::{Answer, Denied};
 use super::retry_budget::RetryBudget;
+use super::sharing::Sharing;
+use super::slot::{Dispatcher, Slot};
 use super::sync::{ArcSwap, AtomicU32, Mutex};
-use super::{Endpoint, EndpointKey, HoldLimits, Sharing, Slot};
+use crate::budget::Account;
 use crate::clock::{self, AtomicMoment};
 use crate::metrics::ServiceCounters;
 use crate::model::{Moment, NoWake, Policy, PortName, ServiceId};
 
+/// The pace at which ramps widen and unreachable pods are tried while requests wait.
+const TICK: Duration = Duration::from_millis(5);
+
 #[derive(Debug)]
 pub struct Service {
-    pub(super) view: ArcSwap<View>,
+    /// Without its pods, which are in the pools.
+    view: ArcSwap<View>,
+    /// Locked while slots are handed out, because all ports share each pod's limit.
+    pools: Mutex<Vec<Arc<Pool>>>,
+    pub(super) backlog: Arc<Backlog>,
     pub(super) active: AtomicU32,
     pub(super) last_used: AtomicMoment,
+    last_held: AtomicMoment,
+    /// A request has begun to wait.
+    demand: Notify,
+    /// There may be something for `tend` to do.
+    stirred: Notify,
     /// Spares services without such rules a look at the view.
     has_no_wake: AtomicBool,
     pub lookout: Lookout,
     /// A request waited for a pod in vain.
     pub timed_out: Notify,
     pub counters: ServiceCounters,
-    pub(super) queue: Queue,
+    pub account: Arc<Account>,
+    /// Requests line up here while the account has no file descriptor to spare.
+    pub socket_line: tokio::sync::Mutex<()>,
     retries: Mutex<RetryBudget>,
     sharing: Option<Arc<Sharing>>,
     /// Stands for the service in the header that reveals loops.
@@ -45,7 +71,7 @@ pub struct View {
     pub policy: Policy,
     pub admission: Admission,
     pub no_wake: Arc<[NoWake]>,
-    lanes: Vec<(PortName, Vec<Target>)>,
+    pods: BTreeMap<PortName, Vec<(Arc<Endpoint>, u16)>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -63,44 +89,28 @@ impl View {
 
     pub fn add(&mut self, endpoint: &Arc<Endpoint>, ports: &[(PortName, u16)]) {
         for (name, port) in ports {
-            let target = Target { endpoint: endpoint.clone(), port: *port };
-            match self.lanes.iter_mut().find(|(lane, _)| lane == name) {
-                Some((_, targets)) => targets.push(target),
-                None => self.lanes.push((name.clone(), vec![target])),
-            }
+            self.pods.entry(name.clone()).or_default().push((endpoint.clone(), *port));
         }
-    }
-
-    pub(super) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        self.lanes.iter().flat_map(|(_, targets)| targets).map(|target| &*target.endpoint)
-    }
-
-    pub(super) fn take_slot(
-        &self,
-        service: &Arc<Service>,
-        port: &PortName,
-        source: Source,
-    ) -> Option<Slot> {
-        let (_, targets) = self.lanes.iter().find(|(lane, _)| lane == port)?;
-        if self.policy.concurrency.is_some() && service.quotas_have_lapsed() {
-            return None;
-        }
-        let pick = balance::pick(targets, self.policy.concurrency, source)?;
-        Some(Slot::new(service, pick, source))
     }
 }
 
 impl Service {
-    pub fn new(id: ServiceId, limits: Arc<HoldLimits>, sharing: Option<Arc<Sharing>>) -> Arc<Self> {
+    pub fn new(id: ServiceId, limits: Arc<Limits>, sharing: Option<Arc<Sharing>>) -> Arc<Self> {
         Arc::new(Self {
             view: ArcSwap::default(),
+            pools: Mutex::default(),
+            account: limits.budgets.open_account(),
+            backlog: Backlog::new(limits),
             active: AtomicU32::new(0),
             last_used: AtomicMoment::default(),
+            last_held: AtomicMoment::default(),
+            demand: Notify::new(),
+            stirred: Notify::new(),
             has_no_wake: AtomicBool::new(false),
             lookout: Lookout::default(),
             timed_out: Notify::new(),
             counters: ServiceCounters::default(),
-            queue: Queue::new(limits),
+            socket_line: tokio::sync::Mutex::new(()),
             retries: Mutex::default(),
             sharing,
             mark: mark(&id),
@@ -108,11 +118,35 @@ impl Service {
         })
     }
 
-    pub fn publish(self: &Arc<Self>, view: View) {
+    pub(super) fn pool(&self, port: &PortName) -> Arc<Pool> {
+        let mut pools = self.pools.lock();
+        pools.iter().find(|pool| pool.port == *port).cloned().unwrap_or_else(|| {
+            let pool = Pool::new(port.clone());
+            pools.push(pool.clone());
+            pool
+        })
+    }
+
+    pub fn publish(self: &Arc<Self>, mut view: View) {
+        let (mut pods, limit) = (std::mem::take(&mut view.pods), view.policy.concurrency);
         self.has_no_wake.store(!view.no_wake.is_empty(), SeqCst);
         self.view.store(Arc::new(view));
+
+        let mut pools = self.pools.lock();
+        let is_routed_to = |pool: &Arc<Pool>| Arc::strong_count(pool) > 1;
+        pools.retain(|pool| is_routed_to(pool) || pods.contains_key(&pool.port));
+        for pool in pools.iter() {
+            pool.update(pods.remove(&pool.port).unwrap_or_default(), limit);
+        }
+        for (port, pods) in pods {
+            let pool = Pool::new(port);
+            pool.update(pods, limit);
+            pools.push(pool);
+        }
+        drop(pools);
+
         self.dispatch();
-        self.queue.stir();
+        self.stirred.notify_one();
         self.tell_peers();
     }
 
@@ -120,7 +154,7 @@ impl Service {
         self.sharing.is_some()
     }
 
-    pub(super) fn tell_peers(&self) {
+    fn tell_peers(&self) {
         self.sharing.iter().for_each(|sharing| sharing.note(&self.id));
     }
 
@@ -132,22 +166,123 @@ impl Service {
         self.view.load().policy
     }
 
+    /// Why no request may wait for it now.
+    pub(super) fn denial(&self) -> Option<Denied> {
+        match self.view.load().admission {
+            Admission::Open => None,
+            Admission::Paused => Some(Denied::Paused),
+            Admission::Removed => Some(Denied::Removed),
+        }
+    }
+
     /// If a `noWake` rule matches the request, the status to answer with while no pod serves.
     pub fn no_wake(&self, head: &Parts) -> Option<StatusCode> {
         let view = self.has_no_wake.load(SeqCst).then(|| self.view.load())?;
         view.no_wake.iter().find(|rule| rule.matches(head)).map(|rule| rule.status)
     }
 
+    /// Whether every port that requests wait for, or else any port, has a pod that can be reached.
     pub fn has_pods(&self) -> bool {
-        self.view.load().endpoints().any(Endpoint::is_reachable)
+        let pools = self.pools.lock();
+        let mut awaited = pools.iter().filter(|pool| pool.queue.length() > 0);
+        awaited.all(|pool| pool.has_reachable_pod())
+            && pools.iter().any(|it| it.has_reachable_pod())
     }
 
-    /// A slot at once, unless there is none or others are already waiting for one.
-    pub fn try_slot(self: &Arc<Self>, port: &PortName, avoid: Option<EndpointKey>) -> Option<Slot> {
-        if self.waiting() > 0 {
-            return None;
+    /// Whether the last connection to one of the pod's ports failed.
+    pub fn is_unreachable(&self, endpoint: &Endpoint) -> bool {
+        self.pools.lock().iter().any(|pool| pool.is_unreachable(endpoint))
+    }
+
+    pub(super) fn take_slot(
+        self: &Arc<Self>,
+        pool: &Pool,
+        source: Source,
+        preference: Preference,
+    ) -> Option<Slot> {
+        pool.take_slot(source, preference, || !self.quotas_have_lapsed(), self)
+    }
+
+    pub fn waiting(&self) -> u32 {
+        self.backlog.waiting()
+    }
+
+    /// When the request that has waited longest arrived.
+    pub fn first_waiter(&self) -> Option<Moment> {
+        self.pools.lock().iter().filter_map(|pool| pool.queue.first_arrival()).min()
+    }
+
+    /// When a request last asked for a place in a queue.
+    pub fn last_held(&self) -> Moment {
+        self.last_held.get()
+    }
+
+    /// Resolves when a request has to wait, later than this call. A burst may be told of only once.
+    pub fn next_waiter(&self) -> impl Future<Output = ()> {
+        self.demand.notified()
+    }
+
+    /// A request has asked for a place in one of its queues.
+    pub(super) fn note_waiter(self: &Arc<Self>, is_first: bool, wakes: bool) {
+        let now = clock::now();
+        // Those ahead of it may all be requests that wake nothing.
+        let is_news = is_first || (wakes && self.last_held() + TICK < now);
+        if wakes {
+            self.last_held.set(now);
         }
-        self.view.load().take_slot(self, port, Source::Direct { avoid })
+        self.dispatch();
+        if is_news {
+            self.demand.notify_waiters();
+            self.stirred.notify_one();
+        }
+        if self.policy().concurrency.is_some() {
+            self.tell_peers();
+        }
+    }
+
+    /// Hands free slots to those who have waited longest.
+    pub fn dispatch(self: &Arc<Self>) {
+        if self.waiting() > 0 {
+            self.answer_waiters(|pool, preference| match self.denial() {
+                Some(denied) => Some(Err(denied)),
+                None => self.take_slot(pool, Source::Queue, preference).map(Ok),
+            });
+        }
+    }
+
+    /// Tells the requests that wait now that no pod is coming.
+    pub fn fail_waiting(&self) {
+        self.answer_waiters(|_, _| Some(Err(Denied::StartFailed)));
+    }
+
+    /// Goes through the queues in the order of arrival, each until `answer` has nothing for it.
+    fn answer_waiters(&self, answer: impl Fn(&Pool, Preference) -> Option<Answer>) {
+        // A slot's drop takes the lock, so any that finds no taker has to outlive it.
+        let mut unclaimed = Vec::new();
+        let pools = self.pools.lock();
+        let mut open: Vec<_> = pools.iter().collect();
+        loop {
+            let heads = open.iter().enumerate();
+            let heads = heads.filter_map(|(index, it)| Some((it.queue.first_arrival()?, index)));
+            let Some((_, oldest)) = heads.min() else { break };
+            let pool = open[oldest];
+            if !pool.queue.answer_head(|preference| answer(pool, preference), &mut unclaimed) {
+                open.swap_remove(oldest);
+            }
+        }
+    }
+
+    /// Keeps the queues moving where only time can: run it for as long as the service exists.
+    pub async fn tend(self: Arc<Self>) {
+        let can_move = |pool: &Arc<Pool>| pool.queue.length() > 0 && !pool.is_empty();
+        loop {
+            self.stirred.notified().await;
+            while self.pools.lock().iter().any(can_move) {
+                tokio::time::sleep(TICK).await;
+                self.pools.lock().iter().for_each(|pool| pool.widen_ramps());
+                self.dispatch();
+            }
+        }
     }
 
     /// Open requests, waiting ones included.
@@ -162,6 +297,16 @@ impl Service {
 
     pub fn may_retry(&self) -> bool {
         self.retries.lock().withdraw(self.counters.requests.get(), clock::now())
+    }
+}
+
+impl Dispatcher for Service {
+    fn room_made(self: Arc<Self>) {
+        self.dispatch();
+    }
+
+    fn excess_freed(&self) {
+        self.tell_peers();
     }
 }
 

@@ -2,42 +2,57 @@
 //!
 //! A slot travels inside the response body, so a stream counts until its last byte.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::balance::{Pick, Source};
-use super::{Endpoint, Service};
+use super::endpoint::Endpoint;
+use super::target::Target;
+
+/// Whoever has to hear that a slot may have made room for a waiting request.
+pub(super) trait Dispatcher: Send + Sync {
+    fn room_made(self: Arc<Self>);
+
+    /// A slot that was beyond this replica's quota is free, and is owed to another replica.
+    fn excess_freed(&self);
+}
 
 /// The right to have one request open at one pod.
-#[derive(Debug)]
 pub struct Slot {
-    service: Arc<Service>,
-    endpoint: Arc<Endpoint>,
-    port: u16,
+    target: Arc<Target>,
+    /// `None` if nobody can be waiting for this slot.
+    dispatcher: Option<Arc<dyn Dispatcher>>,
     on_trial: bool,
     /// Came out of the queue and has had no answer yet.
     on_ramp: bool,
 }
 
 /// Marks a connection that is being opened.
-pub struct Dialing<'a>(&'a Endpoint);
+pub struct Dialing<'a>(&'a Target);
 
 impl Slot {
-    pub(super) fn new(service: &Arc<Service>, pick: Pick<'_>, source: Source) -> Self {
-        let endpoint = pick.target.endpoint.clone();
+    pub(super) fn new(
+        pick: Pick<'_>,
+        source: Source,
+        dispatcher: Option<Arc<dyn Dispatcher>>,
+    ) -> Self {
         let on_ramp = source == Source::Queue;
         if on_ramp {
-            endpoint.ramp.released();
+            pick.target.ramp.released();
         }
-        let (port, on_trial) = (pick.target.port, pick.on_trial);
-        Self { service: service.clone(), endpoint, port, on_trial, on_ramp }
+        Self { target: pick.target.clone(), dispatcher, on_trial: pick.on_trial, on_ramp }
+    }
+
+    pub fn target(&self) -> &Arc<Target> {
+        &self.target
     }
 
     pub fn endpoint(&self) -> &Arc<Endpoint> {
-        &self.endpoint
+        &self.target.endpoint
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.target.port
     }
 
     /// The pod was unreachable, so only a new connection proves anything.
@@ -46,43 +61,46 @@ impl Slot {
     }
 
     pub fn dialing(&self) -> Dialing<'_> {
-        self.endpoint.ramp.dial_began();
-        Dialing(&self.endpoint)
+        self.target.ramp.dial_began();
+        Dialing(&self.target)
     }
 
     /// A connection to the pod opened.
     pub fn reached(&mut self) {
-        let is_back = self.endpoint.reached();
+        let is_back = self.target.reached();
         self.end_trial();
         if is_back {
-            self.service.dispatch();
+            self.dispatch();
         }
     }
 
     /// The pod refused, or went silent: others are preferred for a while.
     pub fn missed(&mut self) {
-        self.endpoint.missed(self.on_trial);
-        self.endpoint.ramp.narrow();
+        self.target.missed(self.on_trial);
         self.end_trial();
     }
 
     /// The pod began its response.
     pub fn answered(&mut self) {
         if self.leave_ramp() {
-            self.service.dispatch();
+            self.dispatch();
         }
+    }
+
+    fn dispatch(&self) {
+        self.dispatcher.iter().cloned().for_each(Dispatcher::room_made);
     }
 
     fn end_trial(&mut self) {
         if std::mem::take(&mut self.on_trial) {
-            self.endpoint.end_trial();
+            self.target.end_trial();
         }
     }
 
     fn leave_ramp(&mut self) -> bool {
         let on_ramp = std::mem::take(&mut self.on_ramp);
         if on_ramp {
-            self.endpoint.ramp.answered();
+            self.target.ramp.answered();
         }
         on_ramp
     }
@@ -92,10 +110,19 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.end_trial();
         self.leave_ramp();
-        if self.endpoint.free_slot() {
-            self.service.tell_peers();
+        let was_excess = self.target.endpoint.free_slot();
+        if let Some(dispatcher) = self.dispatcher.take() {
+            if was_excess {
+                dispatcher.excess_freed();
+            }
+            dispatcher.room_made();
         }
-        self.service.dispatch();
+    }
+}
+
+impl fmt::Debug for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Slot").field(&self.target).finish()
     }
 }
 

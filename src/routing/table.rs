@@ -7,15 +7,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 
-use super::Service;
-use crate::model::{HostPattern, Port};
-
-/// One port of one service.
-#[derive(Debug)]
-pub struct Route {
-    pub service: Arc<Service>,
-    pub port: Port,
-}
+use super::route::Route;
+use crate::model::HostPattern;
 
 #[derive(Default)]
 pub struct Table(ArcSwap<Hosts>);

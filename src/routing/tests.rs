@@ -10,28 +10,29 @@ use super::queue::Ticket;
 use super::*;
 use crate::model::{Moment, Name, Policy, Port, PortName, Protocol, ServiceId};
 
-fn service_under(limits: &Arc<HoldLimits>) -> Arc<Service> {
+fn route_under(limits: &Arc<Limits>) -> Route {
     let id = ServiceId { namespace: Name::literal("team"), name: Name::literal("shop") };
-    Service::new(id, limits.clone(), None)
+    let port = Port { name: PortName::default(), protocol: Protocol::Http };
+    Route::new(Service::new(id, limits.clone(), None), port)
 }
 
-fn service() -> Arc<Service> {
-    service_under(&Arc::new(HoldLimits::new(u64::MAX, u64::MAX)))
+fn route() -> Route {
+    route_under(&Arc::new(Limits::none()))
 }
 
-fn give_pods(service: &Arc<Service>, count: usize, limit: u32) -> Vec<Arc<Endpoint>> {
+fn give_pods(route: &Route, count: usize, limit: u32) -> Vec<Arc<Endpoint>> {
     let policy = Policy { concurrency: NonZeroU32::new(limit), ..Policy::default() };
     let mut view = View::new(policy, Admission::Open);
     let pods: Vec<_> = (0..count).map(|_| Endpoint::new([].into())).collect();
     pods.iter().for_each(|pod| view.add(pod, &[(PortName::default(), 80)]));
-    service.publish(view);
+    route.service.publish(view);
     pods
 }
 
-fn wait(service: &Arc<Service>, arrived: u64) -> Result<Ticket, Denied> {
+fn wait(route: &Route, arrived: u64) -> Result<Ticket, Denied> {
     let arrived = Moment::from_nanos(arrived);
-    service.enqueue(Waiter {
-        port: &PortName::default(),
+    route.enqueue(Waiter {
+        preference: Preference::Any,
         arrived,
         bytes: 10,
         returning: false,
@@ -48,7 +49,7 @@ fn an_exact_host_beats_the_nearest_wildcard() {
     let table = Table::default();
     table.replace(["a.shop.test", "*.shop.test", "*.test"].map(|host| {
         let port = Port { name: host.into(), protocol: Protocol::Http };
-        (host.parse().unwrap(), Arc::new(Route { service: service(), port }))
+        (host.parse().unwrap(), Arc::new(Route::new(route().service, port)))
     }));
     let found = |host: &str| table.find(host.as_bytes()).map(|it| it.port.name.to_string());
     assert_eq!(found("A.Shop.Test.:8080").as_deref(), Some("a.shop.test"));
@@ -61,53 +62,65 @@ fn an_exact_host_beats_the_nearest_wildcard() {
 #[test]
 fn two_choices_keep_the_load_even() {
     fastrand::seed(1);
-    let service = service();
-    let pods = give_pods(&service, 10, 0);
-    let _slots: Vec<_> = (0..1000).map(|_| service.try_slot(&PortName::default(), None)).collect();
+    let route = route();
+    let pods = give_pods(&route, 10, 0);
+    let _slots: Vec<_> = (0..1000).map(|_| route.try_slot(Preference::Any)).collect();
     assert!(pods.iter().all(|pod| (95..=103).contains(&pod.in_flight())), "{pods:?}");
 }
 
 #[test]
 fn every_free_slot_is_found_and_no_more() {
-    let service = service();
-    give_pods(&service, 50, 2);
-    let slots = std::iter::from_fn(|| service.try_slot(&PortName::default(), None));
+    let route = route();
+    give_pods(&route, 50, 2);
+    let slots = std::iter::from_fn(|| route.try_slot(Preference::Any));
     assert_eq!(slots.take(200).collect::<Vec<_>>().len(), 100);
 }
 
 #[test]
 fn waiters_are_served_by_arrival_and_one_that_left_is_skipped() {
-    let service = service();
-    let [mut late, gone, mut early] = [3, 2, 1].map(|arrived| wait(&service, arrived).unwrap());
+    let route = route();
+    let [mut late, gone, mut early] = [3, 2, 1].map(|arrived| wait(&route, arrived).unwrap());
     drop(gone);
-    give_pods(&service, 1, 1);
+    give_pods(&route, 1, 1);
     let slot = granted(&mut early).unwrap();
     assert!(granted(&mut late).is_none());
     drop(slot);
     assert!(granted(&mut late).is_some());
-    assert_eq!(service.waiting(), 0);
+    assert_eq!(route.service.waiting(), 0);
 }
 
 #[test]
 fn a_slot_handed_to_a_waiter_that_left_goes_to_the_next() {
-    let service = service();
-    let [first, mut second] = [1, 2].map(|arrived| wait(&service, arrived).unwrap());
-    give_pods(&service, 1, 1);
+    let route = route();
+    let [first, mut second] = [1, 2].map(|arrived| wait(&route, arrived).unwrap());
+    give_pods(&route, 1, 1);
     drop(first);
     assert!(granted(&mut second).is_some());
 }
 
 #[test]
+fn a_waiter_avoids_the_pod_that_failed_it_while_another_has_room() {
+    let route = route();
+    let pods = give_pods(&route, 2, 0);
+    for _ in 0..50 {
+        let (arrived, preference) = (Moment::START, Preference::Avoid(pods[0].key()));
+        let waiter = Waiter { arrived, bytes: 0, preference, returning: true, wakes: true };
+        let slot = granted(&mut route.enqueue(waiter).unwrap()).unwrap();
+        assert_eq!(slot.endpoint().key(), pods[1].key());
+    }
+}
+
+#[test]
 fn a_backlog_is_released_gradually_and_not_while_a_connection_hangs() {
-    let service = service();
-    let mut tickets: Vec<_> = (0..100).map(|arrived| wait(&service, arrived).unwrap()).collect();
-    let pod = &give_pods(&service, 1, 0)[0];
+    let route = route();
+    let mut tickets: Vec<_> = (0..100).map(|arrived| wait(&route, arrived).unwrap()).collect();
+    let pod = &give_pods(&route, 1, 0)[0];
     assert_eq!(pod.in_flight(), 4);
 
     let slot = granted(&mut tickets[0]).unwrap();
     let tick = || {
-        pod.ramp.widen();
-        service.dispatch();
+        slot.target().ramp.widen();
+        route.service.dispatch();
         pod.in_flight()
     };
     let dialing = slot.dialing();
@@ -118,9 +131,9 @@ fn a_backlog_is_released_gradually_and_not_while_a_connection_hangs() {
 
 #[test]
 fn one_backlog_leaves_room_for_the_others() {
-    for limits in [HoldLimits::new(100, u64::MAX), HoldLimits::new(u64::MAX, 1000)] {
-        let limits = Arc::new(limits);
-        let (greedy, modest) = (service_under(&limits), service_under(&limits));
+    for (requests, bytes) in [(100, u64::MAX), (u64::MAX, 1000)] {
+        let limits = Arc::new(Limits::new(Limits::none().budgets, requests, bytes));
+        let (greedy, modest) = (route_under(&limits), route_under(&limits));
         let held: Vec<_> = (0..200).map_while(|arrived| wait(&greedy, arrived).ok()).collect();
         assert_eq!(held.len(), 80);
         assert!(wait(&modest, 0).is_ok());
@@ -129,14 +142,14 @@ fn one_backlog_leaves_room_for_the_others() {
 
 #[test]
 fn threads_that_race_for_slots_all_get_one_within_the_limit() {
-    let service = service();
-    let pod = &give_pods(&service, 1, 2)[0];
+    let route = route();
+    let pod = &give_pods(&route, 1, 2)[0];
     let inside = AtomicU32::new(0);
     let contend = async || {
         for arrived in 0..2000 {
-            let _slot = match service.try_slot(&PortName::default(), None) {
+            let _slot = match route.try_slot(Preference::Any) {
                 Some(slot) => slot,
-                None => wait(&service, arrived).unwrap().await.unwrap(),
+                None => wait(&route, arrived).unwrap().await.unwrap(),
             };
             assert!(inside.fetch_add(1, SeqCst) < 2);
             std::hint::spin_loop();
@@ -155,5 +168,5 @@ fn threads_that_race_for_slots_all_get_one_within_the_limit() {
             });
         }
     });
-    assert_eq!((pod.in_flight(), service.waiting()), (0, 0));
+    assert_eq!((pod.in_flight(), route.service.waiting()), (0, 0));
 }

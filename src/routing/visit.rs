@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::Route;
+use super::route::Route;
 use crate::clock;
 use crate::model::Glimpse;
 

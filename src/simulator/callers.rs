@@ -10,7 +10,7 @@ use super::plan::Sabotage;
 use super::replica::Replica;
 use super::world::World;
 use crate::clock;
-use crate::routing::{Route, Slot, Visit, Waiter};
+use crate::routing::{Preference, Route, Slot, Visit, Waiter};
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -77,16 +77,16 @@ impl Request {
 }
 
 async fn reach_a_pod(replica: &Replica, route: &Route) -> Slot {
-    let (world, service, port) = (&replica.api.world, &route.service, &route.port.name);
-    let (arrived, mut avoid) = (clock::now(), None);
+    let world = &replica.api.world;
+    let (arrived, mut preference) = (clock::now(), Preference::Any);
     loop {
-        let mut slot = match service.try_slot(port, avoid) {
+        let mut slot = match route.try_slot(preference) {
             Some(slot) => slot,
             None => {
                 world.judge_demand(replica);
-                let returning = avoid.is_some();
-                let waiter = Waiter { port, arrived, bytes: 0, returning, wakes: true };
-                service.enqueue(waiter).unwrap().await.unwrap()
+                let returning = preference != Preference::Any;
+                let waiter = Waiter { arrived, bytes: 0, preference, returning, wakes: true };
+                route.enqueue(waiter).unwrap().await.unwrap()
             }
         };
         if world.workload.value.lock().pods.contains_key(&slot.port()) {
@@ -95,6 +95,6 @@ async fn reach_a_pod(replica: &Replica, route: &Route) -> Slot {
         }
         chance::pause(1..50).await;
         slot.missed();
-        avoid = Some(slot.endpoint().key());
+        preference = Preference::Avoid(slot.endpoint().key());
     }
 }

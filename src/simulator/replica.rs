@@ -15,7 +15,7 @@ use super::world::World;
 use crate::control::{Control, Keeper};
 use crate::fleet::Fleet;
 use crate::model::{HostPattern, Name, ServiceId};
-use crate::routing::HoldLimits;
+use crate::routing::Limits;
 use crate::tasks::{BoxError, TaskFailure};
 
 pub struct Replica {
@@ -45,7 +45,7 @@ impl Replica {
         let name: Name = format!("gate-{}", world.replicas.lock().len()).parse().unwrap();
         world.note(format_args!("{name} starts"));
         let troubles = Arc::new(Troubles::default());
-        let limits = HoldLimits::new(u64::MAX, u64::MAX);
+        let limits = Limits::none();
         let control = Control::new(limits, Some(Arc::default()), troubles.tasks());
         let fleet = Fleet::new(name.clone(), control.clone());
         let api = Arc::new(Api { world: world.clone(), caller: name.clone(), troubles, fleet });

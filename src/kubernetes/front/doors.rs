@@ -32,7 +32,7 @@ impl OpenDoors {
         self.close(id, hall, |number| !wanted.contains_key(&number));
         let mut all_are_open = true;
         for (&number, port) in wanted.iter().filter_map(|(number, port)| Some((number, (*port)?))) {
-            let route = || Route { service: service.clone(), port: port.clone() };
+            let route = || Route::new(service.clone(), port.clone());
             match self.0.get_mut(&number) {
                 Some((current, _)) if current == port => {}
                 Some((current, door)) => {

@@ -114,7 +114,7 @@ impl Pool {
             pod.http1.retain(|link| link.is_worth_keeping(now));
             pod.http2.take_if(|links| !links.is_worth_keeping(now));
             // One that was unreachable may be a node that died with these connections open.
-            let is_usable = pod.endpoint.is_in_service() && pod.endpoint.is_reachable();
+            let is_usable = pod.endpoint.is_in_service();
             is_usable && (!pod.http1.is_empty() || pod.http2.is_some())
         });
     }

@@ -4,25 +4,27 @@
 
 #![allow(clippy::duplicate_mod, dead_code, reason = "a second build, of which a part is used")]
 
+#[path = "../backlog.rs"]
+mod backlog;
 #[path = "../balance.rs"]
 mod balance;
 #[path = "../endpoint.rs"]
 mod endpoint;
+#[path = "../pool.rs"]
+mod pool;
 #[path = "../queue.rs"]
 mod queue;
+#[path = "../route.rs"]
+mod route;
 #[path = "../service.rs"]
 mod service;
 #[path = "../slot.rs"]
 mod slot;
 mod sync;
-#[path = "../table.rs"]
-mod table;
+#[path = "../target.rs"]
+mod target;
 mod tests;
 #[path = "../visit.rs"]
 mod visit;
 
-use self::endpoint::{Endpoint, EndpointKey};
-use self::service::{Admission, Service};
-use self::slot::Slot;
-use self::table::Route;
-use super::{HoldLimits, Sharing, glimpses, hold_limits, ramp, retry_budget};
+use super::{glimpses, idle, limits, ramp, retry_budget, sharing};

@@ -4,16 +4,21 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use loom::thread::{Builder, JoinHandle};
 
-use super::queue::{Ticket, Waiter};
-use super::service::View;
+use super::balance::Preference;
+use super::endpoint::Endpoint;
+use super::limits::Limits;
+use super::queue::Ticket;
+use super::route::{Route, Waiter};
+use super::service::{Admission, Service, View};
+use super::slot::Slot;
 use super::visit::Visit;
-use super::{Admission, Endpoint, HoldLimits, Route, Service, Slot};
 use crate::model::{Moment, Name, Policy, Port, PortName, Protocol, ServiceId};
 
 /// A service with one pod.
 #[derive(Clone)]
 struct Scene {
     service: Arc<Service>,
+    route: Arc<Route>,
     pod: Arc<Endpoint>,
     limit: u32,
 }
@@ -22,8 +27,10 @@ fn explore(limit: u32, race: fn(Scene)) {
     loom::model(move || {
         let run = spawn(move || {
             let id = ServiceId { namespace: Name::literal("team"), name: Name::literal("shop") };
-            let service = Service::new(id, Arc::new(HoldLimits::new(u64::MAX, u64::MAX)), None);
-            let scene = Scene { service, pod: Endpoint::new([].into()), limit };
+            let service = Service::new(id, Arc::new(Limits::none()), None);
+            let port = Port { name: PortName::default(), protocol: Protocol::Http };
+            let route = Arc::new(Route::new(service.clone(), port));
+            let scene = Scene { service, route, pod: Endpoint::new([].into()), limit };
             scene.publish(true);
             race(scene);
         });
@@ -52,13 +59,13 @@ impl Scene {
     }
 
     fn try_slot(&self) -> Option<Slot> {
-        self.service.try_slot(&PortName::default(), None)
+        self.route.try_slot(Preference::Any)
     }
 
     fn wait(&self) -> Ticket {
-        let (port, arrived) = (&PortName::default(), Moment::START);
-        self.service
-            .enqueue(Waiter { port, arrived, bytes: 0, returning: false, wakes: true })
+        let (arrived, preference) = (Moment::START, Preference::Any);
+        self.route
+            .enqueue(Waiter { arrived, preference, bytes: 0, returning: false, wakes: true })
             .unwrap()
     }
 
@@ -75,8 +82,7 @@ impl Scene {
 fn a_request_that_gets_a_pod_is_seen_by_the_sleep() {
     explore(0, |scene| {
         let request = scene.beside(|scene| {
-            let port = Port { name: PortName::default(), protocol: Protocol::Http };
-            let visit = Visit::begin(Arc::new(Route { service: scene.service.clone(), port }));
+            let visit = Visit::begin(scene.route.clone());
             (scene.try_slot(), visit)
         });
         scene.publish(false);

@@ -1,9 +1,13 @@
-//! How many requests and bytes the whole process may hold.
+//! The limits that all services share: the budgets, and how many requests and bytes may be held.
 //!
 //! A service may hold at most four times what is still free, so one backlog always leaves room
 //! for the others.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
+
+use crate::budget::Budgets;
 
 const SHARE: u64 = 4;
 
@@ -26,14 +30,20 @@ impl Held {
 }
 
 #[derive(Debug)]
-pub struct HoldLimits {
+pub struct Limits {
+    pub budgets: Arc<Budgets>,
     most: Held,
     total: Mutex<Held>,
 }
 
-impl HoldLimits {
-    pub fn new(requests: u64, bytes: u64) -> Self {
-        Self { most: Held { requests, bytes }, total: Mutex::default() }
+impl Limits {
+    pub fn new(budgets: Arc<Budgets>, held_requests: u64, held_bytes: u64) -> Self {
+        let most = Held { requests: held_requests, bytes: held_bytes };
+        Self { budgets, most, total: Mutex::default() }
+    }
+
+    pub fn none() -> Self {
+        Self::new(Budgets::new(u64::MAX, u64::MAX), u64::MAX, u64::MAX)
     }
 
     /// Adds a request to what a service holds, if there is room or it is `exempt`.
