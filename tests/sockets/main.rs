@@ -21,6 +21,7 @@ mod headers;
 mod init;
 mod keda;
 mod knative;
+mod kubeconfig;
 mod layers;
 mod leaving;
 mod limits;
