@@ -166,10 +166,8 @@ impl Kubernetes {
             {
                 Ok(leases) => return Ok(leases),
                 Err(ApiError::Transport(cause)) => {
-                    return Err(StartError::Unreachable {
-                        url: install.cluster.url.clone(),
-                        cause,
-                    });
+                    let url = install.cluster.url.clone();
+                    tracing::warn!("not ready yet: {}", StartError::Unreachable { url, cause });
                 }
                 Err(error) if matches!(error.code(), Some(400..=404 | 422)) => {
                     return Err(StartError::NoLease(error));

@@ -136,6 +136,32 @@ async fn readyz_fails_until_the_first_list_is_in() {
 }
 
 #[tokio::test]
+async fn an_api_server_that_is_down_at_the_start_is_waited_for() {
+    let (api, autoscaler) = (Api::start(), Host::new().address.to_string());
+    api.go_down().await;
+    let identity = ["--pod-ip", "127.0.0.1", "--peer-port", "0", "--pod-name"];
+    let replica = |name| api.serve().args(&["--install", INSTALL]).args(&identity).args(&[name]);
+    let activator = api.command("knative").args(&identity).args(&["activator"]);
+    let activator = activator.args(&["--h2c-listen", "127.0.0.1:0", "--autoscaler", &autoscaler]);
+    let launches =
+        [api.serve(), replica("a"), activator.env("SYSTEM_NAMESPACE", "knative"), replica("b")];
+    let mut gates = join_all(launches.map(Launch::listening)).await;
+    for gate in &gates {
+        eventually("it tries again", async || gate.log().matches(&api.url()).count() > 1).await;
+        gate.admin("/healthz").await.assert_ok();
+        assert!(!gate.is_ready().await);
+    }
+    let stopped = gates.pop().unwrap();
+    stopped.signal(Signal::TERM);
+    stopped.exits_with(0).await;
+
+    api.come_up();
+    for gate in &gates {
+        eventually("/readyz passes", async || gate.is_ready().await).await;
+    }
+}
+
+#[tokio::test]
 async fn a_list_that_never_answers_is_abandoned_and_repeated() {
     let shop = Api::start().app("shop").activated(json!({}));
     shop.api.inject(Verb::List, "services", Fault::Hang);

@@ -80,7 +80,8 @@ async fn an_unknown_context_is_named() {
 async fn an_unreachable_cluster_is_named() {
     let api = Api::start();
     api.go_down().await;
-    api.serve().spawn().fails_with(1, &api.url()).await;
+    api.command("status").spawn().fails_with(1, &api.url()).await;
+    api.serve().spawn().logs(&api.url()).await;
 }
 
 #[tokio::test]
