@@ -5,8 +5,8 @@ use serde_json::json;
 use super::session::{self, Session};
 use super::terminal::{age, say};
 use super::{Result, unable};
-use crate::kubernetes::Stored;
-use crate::kubernetes::crd::{EXPLAIN_ANNOTATION, Explanation, RequestNote};
+use crate::kubernetes::crd::{EXPLAIN_ANNOTATION, Explanation, PodNote, RequestNote};
+use crate::kubernetes::{Diagnosis, Stored};
 use crate::model::{Name, Phase, Timeout};
 
 pub async fn explain(session: &Session, name: &Name, patience: Timeout) -> Result<()> {
@@ -32,8 +32,11 @@ pub async fn explain(session: &Session, name: &Name, patience: Timeout) -> Resul
     section("Its configuration needs mending", fault.or(invalid));
 
     let paused = format!("it is paused, so requests get 503; `wakegate wake {name}` lifts that");
-    let blocks: Vec<_> =
+    let mut blocks: Vec<_> =
         activation.is_paused.then_some(paused).into_iter().chain(diagnosis.causes).collect();
+    if !blocks.iter().any(|cause| cause.contains(Diagnosis::REFUSED)) {
+        blocks.extend(explanation.iter().flat_map(|it| &it.pods).find_map(refusal));
+    }
     let is_asleep = activation.status.state == Some(Phase::Asleep);
     if is_asleep && blocks.is_empty() && session::fault(&activation).is_none() {
         say!("Nothing was found that would block a wake.");
@@ -74,6 +77,17 @@ fn headline(activation: &Stored) -> String {
         "{id} is {state}: {} pod(s) serving, {} starting, {} request(s) held.",
         activity.pods, activity.starting, activity.held
     )
+}
+
+/// Names a pod that refuses wakegate's connections. Without a readiness probe on that port,
+/// Kubernetes calls it ready, and the cluster's objects show nothing.
+fn refusal(pod: &PodNote) -> Option<String> {
+    let note = pod.note.as_deref().filter(|_| pod.state == "Ready")?;
+    let is_refused = ["it does not accept connections", "nothing listens on port"];
+    is_refused
+        .iter()
+        .any(|it| note.starts_with(it))
+        .then(|| format!("pod {} is ready, but {note}; {}", pod.name, Diagnosis::REFUSED))
 }
 
 fn relate(explanation: Explanation) {

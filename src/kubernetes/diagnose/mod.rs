@@ -35,6 +35,9 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    /// The likely causes when a running pod refuses connections.
+    pub const REFUSED: &str = "if the app has started, it may listen on another port, or on 127.0.0.1 only, where it needs 0.0.0.0";
+
     /// The most telling of its findings, in one line.
     pub fn summary(&self) -> Option<String> {
         let found = [&self.causes, &self.progress, &self.unseen];
@@ -88,6 +91,7 @@ impl Inquiry<'_> {
             let cause = refusal.map(|why| format!("{workload} cannot create pods: {why}"));
             self.found.causes.extend(cause);
         }
+        self.found.causes.extend(workload::paused(workload, &object));
         self.found.causes.extend(workload::reset(workload, &object));
         Some(object)
     }
@@ -143,7 +147,10 @@ impl Inquiry<'_> {
                     let tells = |reason: &str| (reason == "Unhealthy") == running;
                     let warning = self.last_warning(pod.uid(), tells).await;
                     let what = if running { "is failing its probe" } else { "cannot start" };
-                    warning.map(|warning| format!("{what}: {warning}"))
+                    warning.map(|warning| match warning.contains("connection refused") {
+                        true if running => format!("{what}: {warning}; {}", Diagnosis::REFUSED),
+                        _ => format!("{what}: {warning}"),
+                    })
                 }
             };
             let name = pod.name_any();

@@ -20,6 +20,20 @@ pub fn refusal(object: &DynamicObject) -> Option<String> {
     Some(failure["message"].as_str()?.to_owned())
 }
 
+/// Names a paused rollout that may be why pods are missing. A paused Deployment still scales the
+/// ReplicaSet that it has, so one whose pods are all ready is not held back.
+pub fn paused(workload: &WorkloadRef, object: &DynamicObject) -> Option<String> {
+    let ready = object.data["status"]["readyReplicas"].as_u64().unwrap_or(0);
+    let was_never_rolled_out = &*workload.kind == "Deployment"
+        && !object.annotations().contains_key("deployment.kubernetes.io/revision");
+    let is_held_back = ready < count(object, "spec") || was_never_rolled_out;
+    (object.data["spec"]["paused"] == true && is_held_back).then(|| {
+        format!(
+            "{workload} has spec.paused, so it starts no pod from a new template; `kubectl rollout resume` lifts that"
+        )
+    })
+}
+
 /// Names the tool that holds the count at zero. A write of the whole object comes from a manifest,
 /// which will be applied again; one through `/scale` does not.
 pub fn reset(workload: &WorkloadRef, object: &DynamicObject) -> Option<String> {

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use crate::harness::gate::Gate;
 use crate::harness::journal::Journal;
 use crate::harness::namespace::Namespace;
-use crate::harness::workload::Workload;
+use crate::harness::workload::{Readiness, Workload};
 use crate::harness::{Scene, caller, eventually};
+use crate::wire::PORT;
 
 async fn until_explained(namespace: &Namespace, name: &str, cause: &str) -> String {
     eventually(&format!("explain to say {cause:?}"), async || {
@@ -49,6 +50,35 @@ async fn what_blocks_a_wake() {
         until_explained(&namespace, name, cause).await
     }))
     .await;
+}
+
+#[tokio::test]
+async fn a_paused_deployment_and_an_app_on_loopback() {
+    let namespace = Namespace::create().await;
+    let journal = Journal::open(&namespace).await;
+    let mut paused = super::app("paused", Workload::ASLEEP, &journal);
+    paused[0]["spec"]["paused"] = json!(true);
+    let on_loopback = |name, readiness| {
+        let mut objects = super::app(name, Workload { readiness, ..Workload::AWAKE }, &journal);
+        let pod = &mut objects[0]["spec"]["template"]["spec"];
+        pod["terminationGracePeriodSeconds"] = json!(1);
+        pod["containers"][0]["image"] = json!("localhost/cluster-tools:test");
+        pod["containers"][0]["args"] = json!(["httpd", "-f", "-p", format!("127.0.0.1:{PORT}")]);
+        objects
+    };
+    let probed = on_loopback("probed", Readiness::EverySecond);
+    namespace.apply([paused, probed, on_loopback("app", Readiness::Unprobed)].as_flattened()).await;
+    let gate = Gate::serve(&namespace).await;
+    namespace.wakegate("wake paused --no-wait").await;
+    let _held = tokio::spawn(caller::get(gate.address, "/"));
+    for (name, finding, cause) in [
+        ("paused", "Deployment paused has spec.paused", "kubectl rollout resume"),
+        ("probed", "is failing its probe", "127.0.0.1 only"),
+        ("app", "is ready, but", "127.0.0.1 only"),
+    ] {
+        let output = until_explained(&namespace, name, finding).await;
+        assert!(output.contains(cause), "{output}");
+    }
 }
 
 #[tokio::test]

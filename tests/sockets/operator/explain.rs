@@ -100,3 +100,40 @@ async fn a_hold_timeout_logs_the_same_cause() {
     assert_eq!(gate.get("/").await.status, 504);
     gate.logs("pod a cannot pull the image shop:9").await;
 }
+
+#[tokio::test]
+async fn it_names_a_paused_deployment_unless_its_pods_come_anyway() {
+    const CAUSE: &str = "Deployment shop has spec.paused";
+    let shop = Api::start().app("shop").activated(scaled("1h"));
+    shop.patch("deployments", json!({"spec": {"paused": true}}));
+    assert_says(&shop.output(EXPLAIN).await, &[CAUSE]);
+
+    let rolled_out = json!({"annotations": {"deployment.kubernetes.io/revision": "1"}});
+    shop.patch("deployments", json!({"metadata": rolled_out}));
+    assert!(!shop.output(EXPLAIN).await.contains(CAUSE));
+    shop.patch("deployments", json!({"spec": {"replicas": 1}}));
+    assert_says(&shop.output(EXPLAIN).await, &[CAUSE]);
+}
+
+#[tokio::test]
+async fn it_names_loopback_when_the_kubelet_is_refused() {
+    let shop = Api::start().app("shop").activated(scaled("1h"));
+    shop.put("v1", "Pod", stuck("a", json!({"phase": "Running"})));
+    let message = "Readiness probe failed: dial tcp 10.244.0.7:80: connect: connection refused";
+    let event = json!({"involvedObject": {"uid": "a"}, "type": "Warning", "reason": "Unhealthy", "message": message});
+    shop.put("v1", "Event", event);
+    assert_says(&shop.output(EXPLAIN).await, &["pod a is failing its probe", "127.0.0.1 only"]);
+}
+
+#[tokio::test]
+async fn it_names_loopback_when_a_ready_pod_refuses_wakegate() {
+    let pod = Pod::new();
+    let (shop, gate) = serve(scaled("1h"), [pod.ready()]).await;
+    let request = gate.enqueue(gate.get("/")).await;
+    let cause = format!("pod {} is ready, but", pod.name);
+    assert_says(&shop.output("explain shop").await, &[&cause, "127.0.0.1 only"]);
+
+    pod.listen();
+    request.reply().await.assert_ok();
+    assert!(!shop.output("explain shop").await.contains("127.0.0.1 only"));
+}
