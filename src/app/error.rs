@@ -15,6 +15,9 @@ pub enum Error {
     Start(io::Error),
     #[error("{0}")]
     Command(String),
+    /// Flags that are each valid, but not together.
+    #[error("{0}; see --help")]
+    Usage(String),
     #[error(transparent)]
     Task(TaskFailure),
     #[error("the shutdown grace ran out: {0}; --shutdown-grace allows more time")]
@@ -56,8 +59,14 @@ impl Errors {
     }
 }
 
+impl From<Error> for Errors {
+    fn from(error: Error) -> Self {
+        Self(vec![error])
+    }
+}
+
 impl From<io::Error> for Errors {
     fn from(error: io::Error) -> Self {
-        Self(vec![Error::Start(error)])
+        Error::Start(error).into()
     }
 }

@@ -6,7 +6,8 @@ mod capacity;
 mod error;
 mod signals;
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -23,10 +24,10 @@ use crate::clock;
 use crate::control::Control;
 use crate::knative::Knative;
 use crate::kubernetes::{self, Kubernetes};
-use crate::local::{CommandLine, Local};
+use crate::local::{self, Local};
 use crate::metrics::ErrorCounters;
-use crate::model::{Moment, ServiceSpec, Timeout};
-use crate::proxy::{self, Batching, Convention, Proxy};
+use crate::model::{Moment, Protocol, Timeout};
+use crate::proxy::{self, Batching, BindError, Convention, Proxy};
 use crate::tasks::Tasks;
 use crate::telemetry::{self, Telemetry};
 
@@ -45,7 +46,7 @@ pub struct Settings {
 }
 
 pub enum Platform {
-    Local(CommandLine, Box<ServiceSpec>),
+    Local(Box<local::Settings>),
     Kubernetes(Box<kubernetes::Settings>),
     Knative(Arc<Knative>),
 }
@@ -57,6 +58,20 @@ impl Platform {
             Self::Kubernetes(cluster) => cluster.replica.is_some(),
             Self::Knative(_) => true,
         }
+    }
+
+    /// Whether `--listen` takes plain TCP, which names no host to route by.
+    fn listens_for_tcp(&self) -> bool {
+        matches!(self, Self::Local(local) if local.spec.port.protocol == Protocol::Tcp)
+    }
+
+    fn bind_admin(&self, address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError> {
+        proxy::bind_for(address, "--admin").or_else(|error| match self {
+            Self::Local(local) if local.admin_may_move => {
+                proxy::bind_for((address.ip(), 0).into(), "--admin")
+            }
+            _ => Err(error),
+        })
     }
 
     fn convention(&self) -> Option<Arc<dyn Convention>> {
@@ -107,7 +122,9 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
     let mut signals = Signals::listen().map_err(Error::Start)?;
     let bound = settings.listen.into_iter().map(|(address, flag)| proxy::bind_for(address, flag));
     let (listeners, listening): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
-    let (admin_listener, admin_address) = proxy::bind_for(settings.admin, "--admin")?;
+    let (admin_listener, admin_address) = platform.bind_admin(settings.admin)?;
+    let (listeners, tcp_listeners) =
+        if platform.listens_for_tcp() { (Vec::new(), listeners) } else { (listeners, Vec::new()) };
     let (max_connections, hold_limits) = settings.capacity.claim(settings.workers);
 
     let control =
@@ -133,7 +150,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
     let admin = Admin { control: control.clone(), errors, stopping: stopping.clone(), connections };
     tasks.spawn("admin", admin.serve(admin_listener));
     let platform = match platform {
-        Platform::Local(command, spec) => Running::Local(Local::start(command, *spec, &control)),
+        Platform::Local(local) => Running::Local(Local::start(*local, &control)),
         Platform::Kubernetes(cluster) => {
             Running::Kubernetes(Kubernetes::start(*cluster, control.clone(), proxy.doors()))
         }
@@ -142,6 +159,9 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
             Running::Knative(knative)
         }
     };
+    let dedicate = |listener| Some(proxy.doors().attach(listener, control.table().find(b"")?));
+    let doors: io::Result<Vec<_>> = tcp_listeners.into_iter().filter_map(dedicate).collect();
+    let _doors = doors.map_err(Error::Start)?;
     let listening = listening.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
     tracing::info!("listening on {listening}, admin on {admin_address}");
 

@@ -19,7 +19,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a command on demand on this machine, with no cluster
     #[command(after_help = "Examples:\n  wakegate local\n  \
-        wakegate local --idle-after 1m -- python3 -m http.server {port}")]
+        wakegate local --idle-after 1m -- python3 -m http.server {port}\n  \
+        wakegate local --protocol tcp --upstream-port 6379 -- redis-server")]
     Local(Box<LocalFlags>),
     /// Serve a cluster's Activations, from a pod or through a kubeconfig
     #[command(after_help = "Examples:\n  wakegate serve\n  wakegate serve --context dev -n team-a")]

@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU16, NonZeroU32};
 
 use clap::{Args, ValueEnum};
+use http::uri::PathAndQuery;
 
 use super::proxy_flags::ProxyFlags;
 use crate::app::{self, Platform};
-use crate::local::{CommandLine, Local};
+use crate::local::{self, CommandLine, Local};
 use crate::model::{
-    Autoscale, Policy, Port, PortName, Protocol, ScalePolicy, ServiceSpec, Timeout,
+    Autoscale, Policy, Port, PortName, ProbePolicy, Protocol, ScalePolicy, ServiceSpec, Timeout,
 };
 
 #[derive(Args)]
@@ -34,6 +35,14 @@ pub struct LocalFlags {
     /// What the command speaks
     #[arg(long, env = "WAKEGATE_PROTOCOL", default_value = "http")]
     protocol: AppProtocol,
+
+    /// The port that the command always listens on [default: a free one, in {port} and $PORT]
+    #[arg(long, env = "WAKEGATE_UPSTREAM_PORT", value_name = "PORT")]
+    upstream_port: Option<NonZeroU16>,
+
+    /// Hold requests until a GET of this path passes [default: until the port is open]
+    #[arg(long, env = "WAKEGATE_PROBE_PATH", value_name = "PATH", value_parser = path)]
+    probe_path: Option<PathAndQuery>,
 
     /// The most requests that may wait
     #[arg(long, env = "WAKEGATE_QUEUE_SIZE", value_name = "N")]
@@ -61,10 +70,14 @@ pub struct LocalFlags {
 enum AppProtocol {
     Http,
     H2c,
+    Tcp,
 }
 
 impl LocalFlags {
-    pub fn resolve(self) -> (app::Settings, Platform) {
+    pub fn resolve(self) -> Result<(app::Settings, Platform), String> {
+        if self.upstream_port.is_some() && self.max.is_some_and(|max| max.get() > 1) {
+            return Err("replicas cannot share one --upstream-port, so --max must be 1".into());
+        }
         let mut words = self.command.into_iter();
         let command = words.next().map_or(CommandLine::Sample, |program| CommandLine::Given {
             program,
@@ -73,6 +86,7 @@ impl LocalFlags {
         let protocol = match self.protocol {
             AppProtocol::Http => Protocol::Http,
             AppProtocol::H2c => Protocol::H2c,
+            AppProtocol::Tcp => Protocol::Tcp,
         };
         let concurrency = NonZeroU32::new(self.concurrency);
         let spec = ServiceSpec {
@@ -83,6 +97,7 @@ impl LocalFlags {
                 waiting_page: self.waiting_page_after.and_then(Timeout::duration),
                 ..Policy::default()
             },
+            probe: ProbePolicy { path: self.probe_path, ..ProbePolicy::default() },
             scale: Some(ScalePolicy {
                 idle_after: self.idle_after,
                 autoscale: self
@@ -92,6 +107,27 @@ impl LocalFlags {
             }),
             ..ServiceSpec::of(Port { name: PortName::default(), protocol })
         };
-        (self.proxy.resolve(Ipv4Addr::LOCALHOST.into()), Platform::Local(command, spec.into()))
+        let (upstream_port, admin_may_move) = (self.upstream_port, self.proxy.admin.is_none());
+        let local = local::Settings { command, upstream_port, spec, admin_may_move };
+        let mut settings = self.proxy.resolve(Ipv4Addr::LOCALHOST.into());
+        if admin_may_move && local.collides_with(settings.admin) {
+            settings.admin.set_port(0);
+        }
+        for &(address, flag) in settings.listen.iter().chain([&(settings.admin, "--admin")]) {
+            if local.collides_with(address) {
+                return Err(format!(
+                    "--upstream-port is wakegate's own port, {address}; choose another with {flag}"
+                ));
+            }
+        }
+        Ok((settings, Platform::Local(local.into())))
     }
+}
+
+/// Takes a path with or without its first slash, as the kubelet does.
+fn path(text: &str) -> Result<PathAndQuery, &'static str> {
+    let text = text.trim();
+    let is_url = text.starts_with("http://") || text.starts_with("https://");
+    let path = format!("/{}", text.strip_prefix('/').unwrap_or(text)).parse().ok();
+    path.filter(|_| !text.is_empty() && !is_url).ok_or("write it like /health")
 }

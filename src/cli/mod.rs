@@ -21,6 +21,8 @@ use self::logging::LogFlags;
 use crate::app::{self, Errors};
 use crate::{kubernetes, local, model};
 
+const BAD_FLAG: u8 = 2;
+
 /// Runs the `wakegate` command with this process's arguments.
 ///
 /// Exits with 0 after a clean stop, 2 for a bad flag and 1 for any other failure.
@@ -31,14 +33,15 @@ pub fn main() -> ExitCode {
         Err(error) if asks_for_help(&error) => error.exit(),
         Err(error) => {
             complain(&one_line(&error));
-            return ExitCode::from(2);
+            return ExitCode::from(BAD_FLAG);
         }
     };
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(errors) => {
             errors.iter().for_each(|error| complain(&error.to_string()));
-            ExitCode::FAILURE
+            let is_usage = errors.iter().all(|error| matches!(error, app::Error::Usage(_)));
+            if is_usage { ExitCode::from(BAD_FLAG) } else { ExitCode::FAILURE }
         }
     }
 }
@@ -48,7 +51,9 @@ fn run(command: Command) -> Result<(), Errors> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Local(flags) => serve(flags.proxy.log.clone(), flags.resolve()).await,
+            Command::Local(flags) => {
+                serve(flags.proxy.log.clone(), flags.resolve().map_err(app::Error::Usage)?).await
+            }
             Command::Serve(flags) => serve(flags.proxy.log.clone(), flags.resolve()).await,
             Command::Knative(flags) => serve(flags.proxy.log.clone(), flags.resolve()).await,
             Command::Leave(flags) => {

@@ -3,11 +3,14 @@
 //! It plays the parts of the Deployment controller and the kubelet, so that everything above it is
 //! the code that runs on a cluster.
 
+mod port;
 mod process;
 mod replica;
 pub mod sample;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
@@ -18,6 +21,7 @@ use tokio_util::task::TaskTracker;
 
 pub use process::{CommandLine, guard_group};
 
+use self::port::{LOOPBACK, Ports};
 use self::replica::Replica;
 use crate::control::{CallError, Candidate, Control, Inspection, Keeper, Platform, Scale};
 use crate::model::{
@@ -25,6 +29,23 @@ use crate::model::{
     ServiceSpec, WorkloadRef,
 };
 use crate::tasks::{BoxError, Tasks};
+
+pub struct Settings {
+    pub command: CommandLine,
+    /// The command's port, if it cannot be told one.
+    pub upstream_port: Option<NonZeroU16>,
+    pub spec: ServiceSpec,
+    /// No admin address was asked for, so another port will do if the default is taken.
+    pub admin_may_move: bool,
+}
+
+impl Settings {
+    /// Whether a listener at `address` would take the command's port from it.
+    pub fn collides_with(&self, address: SocketAddr) -> bool {
+        self.upstream_port.is_some_and(|port| port.get() == address.port())
+            && (address.ip().is_unspecified() || LOOPBACK.contains(&address.ip()))
+    }
+}
 
 pub struct Local {
     /// One for each replica that should be running.
@@ -38,6 +59,7 @@ pub struct Local {
 /// What the replicas share.
 struct Node {
     command: CommandLine,
+    ports: Ports,
     listed: Mutex<BTreeMap<EndpointId, Vec<EndpointReport>>>,
     keeper: OnceLock<Weak<Keeper>>,
 }
@@ -48,9 +70,12 @@ impl Local {
         WorkloadRef { api_version: "".into(), kind: "the".into(), name: Name::literal("app") }
     }
 
-    /// Serves every host from `command`, which starts with the first request.
-    pub fn start(command: CommandLine, spec: ServiceSpec, control: &Control) -> Arc<Self> {
-        let node = Arc::new(Node { command, listed: Mutex::default(), keeper: OnceLock::new() });
+    /// Serves every host from the command, which starts with the first request.
+    pub fn start(settings: Settings, control: &Control) -> Arc<Self> {
+        let Settings { command, upstream_port, spec, .. } = settings;
+        let ports = Ports::new(upstream_port);
+        let node =
+            Arc::new(Node { command, ports, listed: Mutex::default(), keeper: OnceLock::new() });
         let local = Arc::new(Self {
             wanted: Mutex::default(),
             running: TaskTracker::new(),
@@ -79,6 +104,30 @@ impl Node {
         self.keeper.get()?.upgrade()
     }
 
+    fn is_serving(&self, id: &EndpointId) -> bool {
+        let endpoints = self.keeper().map(|it| it.report().endpoints).unwrap_or_default();
+        endpoints.iter().any(|it| it.name == id.to_string() && it.state.takes_requests())
+    }
+
+    /// Answers the waiting requests with an error, unless another replica can serve them.
+    fn fail_waiting(&self) {
+        if let Some(keeper) = self.keeper().filter(|it| !it.service.has_pods()) {
+            keeper.service.fail_waiting();
+        }
+    }
+
+    /// Returns once a request waits and no replica can serve it.
+    async fn until_needed(&self) {
+        let Some(keeper) = self.keeper() else { return };
+        loop {
+            let demand = keeper.service.next_waiter();
+            if keeper.service.waiting() > 0 && !keeper.service.has_pods() {
+                return;
+            }
+            demand.await;
+        }
+    }
+
     /// An empty list takes the endpoint out.
     fn list(&self, id: &EndpointId, reports: Vec<EndpointReport>) {
         let mut listed = self.listed.lock();
@@ -93,7 +142,11 @@ impl Node {
 #[async_trait]
 impl Platform for Local {
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError> {
-        Ok(Inspection::Probe(ProbePlan::only(Check::Tcp { port: candidate.port }).into()))
+        let check = match candidate.policy.path.clone() {
+            Some(path) => Check::get(candidate.port, candidate.protocol, path),
+            None => Check::Tcp { port: candidate.port },
+        };
+        Ok(Inspection::Probe(ProbePlan::only(check).into()))
     }
 
     async fn read_scale(&self, _: &WorkloadRef) -> Result<Scale, CallError> {

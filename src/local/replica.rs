@@ -1,34 +1,41 @@
 //! Keeps one replica of the command running, and reports on it as a kubelet would on a pod.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
+use super::port::{self, LOOPBACK};
 use super::process::Process;
 use crate::clock;
 use crate::model::{Backoff, Condition, EndpointId, EndpointReport, PodRef, PortName, Readable};
 
-/// An app that is told to listen on `localhost` may take either.
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const READINESS_PERIOD: Duration = Duration::from_millis(500);
 const DRAIN: Duration = Duration::from_secs(30);
 const RESTART: Backoff = Backoff::millis(250, 30_000);
+/// The longest pause before a restart while requests wait.
+const RESTART_ON_DEMAND: Duration = Duration::from_millis(500);
 /// A process that ran this long was not in a crash loop.
 const STABLE: Duration = Duration::from_secs(10);
+/// After this many starts in a row that never served, the waiting requests are failed.
+const MAX_FAILED_STARTS: u32 = 3;
 
 pub struct Replica {
     node: Arc<Node>,
     pub stop: CancellationToken,
     /// Each start of the command counts as a new pod.
     pod: Mutex<Option<Arc<PodRef>>>,
+}
+
+/// A process that ended without being asked to.
+struct Exit {
+    status: ExitStatus,
+    was_serving: bool,
 }
 
 impl Replica {
@@ -42,31 +49,47 @@ impl Replica {
 
     pub async fn run(self: Arc<Self>) {
         let Self { node, stop, .. } = &*self;
-        let mut crashes = 0u32;
+        let (mut crashes, mut failed_starts) = (0u32, 0u32);
         while !stop.is_cancelled() {
             let started = clock::now();
             let outcome = self.run_once().await;
             crashes = if clock::now() - started < STABLE { crashes.saturating_add(1) } else { 1 };
             let (command, pause) = (&node.command, RESTART.after(crashes));
             let again = Readable(pause);
-            match outcome {
+            failed_starts = match outcome {
                 Ok(None) => return,
-                Ok(Some(status)) => {
-                    tracing::warn!("{command} exited ({status}); restarting in {again}")
+                Ok(Some(Exit { status, was_serving })) => {
+                    tracing::warn!("{command} exited ({status}); restarting within {again}");
+                    if was_serving { 0 } else { failed_starts.saturating_add(1) }
                 }
                 Err(error) => {
-                    tracing::error!("cannot start {command}: {error}; next try in {again}")
+                    tracing::error!("cannot start {command}: {error}; next try within {again}");
+                    match error.kind() {
+                        // The last process's children may be just about to let go of the port.
+                        io::ErrorKind::AddrInUse => failed_starts.saturating_add(1),
+                        _ => MAX_FAILED_STARTS,
+                    }
                 }
+            };
+            if failed_starts >= MAX_FAILED_STARTS {
+                node.fail_waiting();
             }
-            stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+            let demand = async {
+                tokio::time::sleep(RESTART_ON_DEMAND).await;
+                node.until_needed().await;
+            };
+            stop.run_until_cancelled(tokio::time::timeout(pause, demand)).await;
         }
     }
 
     /// Returns how the process exited, or `None` if it was asked to.
-    async fn run_once(&self) -> io::Result<Option<ExitStatus>> {
+    async fn run_once(&self) -> io::Result<Option<Exit>> {
         static STARTS: AtomicU64 = AtomicU64::new(1);
         let Self { node, stop, .. } = self;
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let Some(lease) = stop.run_until_cancelled(node.ports.lease()).await.transpose()? else {
+            return Ok(None);
+        };
+        let port = lease.port;
         let name = format!("app-{}", STARTS.fetch_add(1, Relaxed));
         let pod = PodRef { name: name.parse().map_err(io::Error::other)?, uid: name.into() };
         let id = EndpointId::Pod(self.pod.lock().insert(Arc::new(pod)).clone());
@@ -93,6 +116,7 @@ impl Replica {
             () = stop.cancelled() => None,
             never = become_ready => never,
         };
+        let was_serving = node.is_serving(&id);
         report(Condition::Terminating);
         // Most commands drop their open requests on SIGTERM, so those finish first.
         let drained_by = clock::now() + DRAIN;
@@ -104,23 +128,23 @@ impl Replica {
         }
         process.end().await;
         node.list(&id, Vec::new());
-        exit.transpose()
+        Ok(exit.transpose()?.map(|status| Exit { status, was_serving }))
     }
 }
 
 async fn until_listening(port: u16, node: &Node) {
     /// By now a command that was not told its port is the likelier cause than a slow one.
     const HINT_AFTER: u32 = 20;
-    let addresses = LOOPBACK.map(|address| (address, port).into());
     for tries in 1..=u32::MAX {
         tokio::time::sleep(READINESS_PERIOD).await;
-        if TcpStream::connect(&addresses[..]).await.is_ok() {
+        if port::is_listening(port).await {
             return;
         }
         if tries == HINT_AFTER {
             let command = &node.command;
             tracing::warn!(
-                "{command} is not listening on port {port} yet; it must use {{port}} or $PORT"
+                "{command} is not listening on port {port} yet; it must use {{port}} or $PORT, \
+                 or the port that --upstream-port names"
             );
         }
     }

@@ -108,7 +108,7 @@ async fn a_command_that_cannot_start_is_reported() {
 async fn a_command_that_keeps_crashing_is_restarted_with_a_back_off() {
     let gate = local(&[], "echo >> starts; exit 7").await;
     let starts = || gate.file("starts").lines().count();
-    let _held = gate.enqueue(gate.get("/")).await;
+    let _request = gate.get("/").spawn();
 
     eventually("it is tried again", async || starts() >= 2).await;
     throughout(secs(2), "starts are few", async || starts() < 10).await;
@@ -178,4 +178,137 @@ async fn sigkill_leaves_no_child_behind() {
 #[tokio::test]
 async fn sigkill_leaves_no_grandchild_behind() {
     no_child_outlives(Signal::KILL, SERVER_UNDER_A_SHELL).await;
+}
+
+#[tokio::test]
+async fn callers_of_a_command_that_never_serves_get_an_error_without_a_timeout() {
+    for command in [&["./no-such-program"][..], &["/dev/null"], &["sh", "-c", "exit 7"]] {
+        let launch = Launch::new(&["local", "--queue-timeout", "never", "--"]);
+        let gate = launch.args(command).ready().await;
+        for _ in 0..3 {
+            gate.get("/").await.assert_error(502, "upstream-failed");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_request_cuts_the_back_off_short_once_the_command_is_mended() {
+    let gate = local(&[], r#"test -e mended && exec "$APP" sample"#).await;
+    // Each failure doubles the back-off, so these take it past the patience of a call.
+    for _ in 0..6 {
+        gate.get("/").await.assert_error(502, "upstream-failed");
+    }
+    gate.logs("restarting within 30s").await;
+    gate.write("mended", "");
+    gate.get("/").await.assert_ok();
+}
+
+#[tokio::test]
+async fn a_second_local_takes_another_admin_port_and_says_which() {
+    let with_default_admin = || Launch::new(&["local"]).without_env("WAKEGATE_ADMIN").ready();
+    let (first, second) = tokio::join!(with_default_admin(), with_default_admin());
+    assert_ne!(first.admin, second.admin);
+    second.get("/").await.assert_ok();
+    assert_eq!(second.metric("wakegate_requests_total").await, 1.0);
+}
+
+/// A pod that stands in for the command's process: it can listen once that has been started.
+async fn started_as_pod(gate: &Wakegate) -> Pod {
+    eventually("the command runs", async || gate.file("port").ends_with('\n')).await;
+    Pod::on(Host::at(([127, 0, 0, 1], gate.file("port").trim().parse().unwrap()).into()))
+}
+
+const TELLS_ITS_PORT: &str = "echo $PORT > port; exec sleep 600";
+
+#[tokio::test]
+async fn no_request_is_sent_until_the_probe_path_passes() {
+    let gate = local(&["--probe-path", "ready"], TELLS_ITS_PORT).await;
+    let request = gate.enqueue(gate.get("/")).await;
+    let app = started_as_pod(&gate).await;
+    app.fail_probes("/ready");
+    app.listen();
+    app.is_probed(1).await;
+    // Longer than it takes to notice the open port.
+    throughout(secs(2), "the request is held", async || app.served() == 0).await;
+
+    app.pass_probes("/ready");
+    request.reply().await.assert_from(&app);
+}
+
+#[tokio::test]
+async fn tcp_is_held_piped_and_put_to_sleep() {
+    let gate = local(&["--protocol", "tcp", "--idle-after", "300ms"], TELLS_ITS_PORT).await;
+    let mut caller = gate.wire().await;
+    started_as_pod(&gate).await.host.serve(16, async |stream| {
+        let mut wire = Wire::new(stream);
+        wire.send("220 the server speaks first\n").await;
+        while let Some(line) = wire.try_until("\n").await {
+            wire.send(line).await;
+        }
+    });
+    caller.until("220 the server speaks first\n").await;
+    throughout(A_WHILE, "it stays awake", async || !gate.log().contains("sleeping")).await;
+    caller.send("not HTTP\n").await;
+    caller.until("not HTTP\n").await;
+
+    drop(caller);
+    gate.reaches("Asleep").await;
+    gate.signal(Signal::TERM);
+    gate.exits_with(0).await;
+}
+
+/// A port of 127.0.0.1 that the kernel gives to nobody else while the socket is held, but on which
+/// a server can still listen.
+fn reserved_port() -> (tokio::net::TcpSocket, String) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = socket.local_addr().unwrap().port().to_string();
+    (socket, port)
+}
+
+#[tokio::test]
+async fn a_fixed_port_is_used_again_only_once_the_old_process_has_gone() {
+    let (_reserved, port) = reserved_port();
+    // It ignores SIGTERM, and so keeps its port until it is killed.
+    let script = format!(r#"trap "" TERM; echo $$ >> pids; exec "$APP" sample --port {port}"#);
+    let gate = local(&["--upstream-port", &port, "--idle-after", "300ms"], &script).await;
+    let first = gate.get("/").await;
+    gate.reaches("Asleep").await;
+    let second = gate.get("/").await;
+
+    let pids = gate.file("pids");
+    assert_eq!(pids.lines().count(), 2);
+    for (reply, pid) in [first, second].iter().zip(pids.lines()) {
+        assert!(reply.assert_ok().body.contains(&format!("process {pid},")), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn another_program_on_the_fixed_port_gets_no_request() {
+    let (reserved, port) = reserved_port();
+    let stranger = Pod::on(Host::at(reserved.local_addr().unwrap()));
+    stranger.listen();
+    let gate = local(&["--upstream-port", &port], SERVER).await;
+    gate.get("/").await.assert_error(502, "upstream-failed");
+    gate.logs(&format!("another program listens on port {port}")).await;
+    assert_eq!((stranger.served(), gate.file("pids")), (0, String::new()));
+
+    stranger.exit().await;
+    gate.get("/").await.assert_ok();
+}
+
+#[tokio::test]
+async fn flags_that_cannot_work_are_refused() {
+    let (_reserved, port) = reserved_port();
+    let own = format!("127.0.0.1:{port}");
+    for (flags, cause) in [
+        (&["--upstream-port", &port, "--max", "2"][..], "--max must be 1"),
+        (&["--upstream-port", &port, "--listen", &own], "choose another with --listen"),
+        (&["--upstream-port", &port, "--admin", &own], "choose another with --admin"),
+        (&["--upstream-port", "0"], "invalid value '0'"),
+        (&["--probe-path", "http://localhost/health"], "write it like /health"),
+    ] {
+        Launch::new(&["local"]).args(flags).spawn().fails_with(2, cause).await;
+    }
 }

@@ -50,6 +50,11 @@ impl Launch {
         self
     }
 
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.command.env_remove(name);
+        self
+    }
+
     /// Puts a file into the working directory.
     pub fn file(self, name: &str, content: &str) -> Self {
         fs::write(self.home.path().join(name), content).unwrap();
@@ -106,6 +111,10 @@ impl Process {
     /// A file in the working directory, or nothing if it is not there.
     pub fn file(&self, name: &str) -> String {
         fs::read_to_string(self.home.path().join(name)).unwrap_or_default()
+    }
+
+    pub fn write(&self, name: &str, content: &str) {
+        fs::write(self.home.path().join(name), content).unwrap();
     }
 
     pub fn log(&self) -> String {
