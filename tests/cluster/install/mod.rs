@@ -10,3 +10,4 @@ mod packaging;
 mod restart;
 mod scaling;
 pub mod support;
+mod upgrade;

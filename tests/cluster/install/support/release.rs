@@ -48,6 +48,11 @@ impl Release {
 
     /// Installs or upgrades, and returns once the new replicas are ready.
     pub async fn upgrade(&self, changes: Value) {
+        self.upgrade_to(&format!("{DEPLOY}/chart"), changes).await;
+    }
+
+    /// The same with another chart than this tree's.
+    pub async fn upgrade_to(&self, chart: &str, changes: Value) {
         let mut values = json!({
             "image": {"repository": REPOSITORY, "tag": TAG},
             "className": self.class,
@@ -57,7 +62,7 @@ impl Release {
         });
         json_patch::merge(&mut values, &changes);
         let mut helm = self.helm("upgrade --install wakegate --values -");
-        command::run(helm.arg(format!("{DEPLOY}/chart")), &values.to_string()).await.unwrap();
+        command::run(helm.arg(chart), &values.to_string()).await.unwrap();
         self.until_rolled_out().await;
     }
 
