@@ -28,6 +28,9 @@ frontPorts:
   first: 20000
   last: 29999
   perNamespace: 100
+# Whether a front's endpoints name the replicas' pods. Cloud load balancers that target pods need
+# that. Turn it off under Istio's ambient mode, which skips such endpoints.
+frontTargetRef: true
 
 shutdown:
   # How long a deleted replica carries on as before, while the cluster learns that it is leaving.

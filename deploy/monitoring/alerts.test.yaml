@@ -107,3 +107,17 @@ tests:
           - exp_labels: {severity: info, activation: restless}
             exp_annotations:
               summary: restless woke over 10 times in an hour. Raise idleAfter or add a noWake rule.
+
+  - name: a front that keeps its selector, unlike one that is being adopted
+    interval: 1m
+    input_series:
+      - {series: 'wakegate_front_bypassed{activation="redeployed", instance="a"}', values: 0x4 1x30}
+      - {series: 'wakegate_front_bypassed{activation="redeployed", instance="b"}', values: 0x4 1x30}
+      - {series: 'wakegate_front_bypassed{activation="adopted"}', values: 0x19 1x5 0x10}
+    alert_rule_test:
+      - alertname: WakegateFrontBypassed
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, activation: redeployed}
+            exp_annotations:
+              summary: The front of redeployed has a selector, so it never sleeps. Take the selector out of its manifest.

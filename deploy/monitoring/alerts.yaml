@@ -69,6 +69,13 @@ groups:
         annotations:
           summary: The pods of {{ $labels.activation }} leave {{ $value | humanizePercentage }} of requests unanswered.
 
+      - alert: WakegateFrontBypassed
+        expr: max by (namespace, activation) (wakegate_front_bypassed) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The front of {{ $labels.activation }} has a selector, so it never sleeps. Take the selector out of its manifest.
+
       - alert: WakegateServiceWakesOften
         expr: max by (namespace, activation) (increase(wakegate_cold_start_seconds_count[1h])) > 10
         labels: {severity: info}

@@ -6,6 +6,7 @@
 use std::fmt::{self, Display};
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::clock;
 use crate::control::Keeper;
@@ -136,6 +137,12 @@ impl Page<'_> {
             "wakegate_asleep_seconds_total",
             "Time that the workload has spent at zero.",
             |it| it.service.counters.sleeps.total(now).as_secs_f64(),
+        );
+        self.each(
+            Kind::Gauge,
+            "wakegate_front_bypassed",
+            "1 while the service's front has a selector, so that nothing sleeps.",
+            |it| u8::from(it.service.counters.front_bypassed.load(Relaxed)),
         );
         let services = self.services;
         let mut family =

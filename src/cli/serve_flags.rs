@@ -92,6 +92,10 @@ struct ReplicaFlags {
         default_value_t = 100
     )]
     front_ports_per_namespace: usize,
+
+    /// Leave targetRef out of the fronts' slices: Istio's ambient mode skips endpoints that have it
+    #[arg(long, env = "WAKEGATE_NO_FRONT_TARGET_REF")]
+    no_front_target_ref: bool,
 }
 
 #[derive(Args)]
@@ -129,6 +133,7 @@ impl ServeFlags {
         let front_limits = FrontLimits {
             range: flags.front_ports,
             per_namespace: flags.front_ports_per_namespace,
+            omits_target_ref: flags.no_front_target_ref,
         };
         let cluster = kubernetes::Settings {
             access: cluster.resolve(),

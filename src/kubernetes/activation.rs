@@ -8,6 +8,7 @@ use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::DynamicObject;
+use serde_json::{Map, Value, json};
 
 use super::crd::{
     self, ActivationSpec, ActivationStatus, NoWakeSpec, PortSpec, ScaleSpec, TimeoutText,
@@ -33,6 +34,8 @@ pub struct Stored {
     pub orders: Orders,
     pub explain: Option<String>,
     pub declared: Result<Arc<Declared>, Fault>,
+    /// The spec as JSON.
+    source: Arc<str>,
     pub status: Arc<ActivationStatus>,
 }
 
@@ -49,6 +52,8 @@ pub struct Declared {
     pub scale: Option<ScalePolicy>,
     pub wake_with: Vec<Name>,
     pub no_wake: Arc<[NoWake]>,
+    /// The JSON that it was read from.
+    pub source: Arc<str>,
 }
 
 impl Stored {
@@ -61,14 +66,7 @@ impl Stored {
         let open = |key, observed: &Option<String>| {
             annotations.get(key).filter(|it| Some(*it) != observed.as_ref()).cloned()
         };
-        let spec = serde_path_to_error::deserialize(&data["spec"]).map_err(|error| {
-            let field = if error.path().iter().len() == 0 {
-                String::new()
-            } else {
-                format!(".{}", error.path())
-            };
-            invalid(&field, error.inner())
-        });
+        let source: Arc<str> = data["spec"].to_string().into();
         Some(Self {
             id: ServiceId { namespace, name },
             uid: metadata.uid,
@@ -77,7 +75,8 @@ impl Stored {
             created: metadata.creation_timestamp,
             generation: metadata.generation,
             is_paused: paused.is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
-            declared: spec.and_then(Declared::of).map(Arc::new),
+            declared: Declared::read(&data["spec"], source.clone()),
+            source,
             orders: Orders {
                 wake: open(crd::WAKE_ANNOTATION, &status.observed_wake),
                 sleep: open(crd::SLEEP_ANNOTATION, &status.observed_sleep),
@@ -92,6 +91,20 @@ impl Stored {
     pub fn stands_behind(&self, service: &Name) -> bool {
         self.declared.as_ref().ok().is_none_or(|declared| declared.record_holder() == service)
     }
+
+    /// The spec with this front and Service, and with the default for each invalid setting.
+    pub fn mend(&self, pairing: Option<(&Name, &Name)>) -> Option<Arc<Declared>> {
+        const SETTINGS: [&str; 5] = ["noWake", "probe", "queue", "timeouts", "waitingPage"];
+        let mut spec: Map<String, Value> = serde_json::from_str(&self.source).ok()?;
+        if let Some((front, service)) = pairing {
+            spec.extend([("front".into(), json!(front)), ("service".into(), json!(service))]);
+        }
+        spec.retain(|field, value| {
+            let alone = || json!({"service": "a", "front": "b", field: value}).to_string();
+            !SETTINGS.contains(&field.as_str()) || Declared::parse(&alone()).is_some()
+        });
+        Declared::parse(&Value::from(spec).to_string())
+    }
 }
 
 fn invalid(field: &str, cause: impl std::fmt::Display) -> Fault {
@@ -102,12 +115,39 @@ fn or_default(given: Option<TimeoutText>, default: Timeout) -> Timeout {
     given.map_or(default, |text| text.0)
 }
 
+/// For a limit that no request could meet if it were zero.
+fn above_zero(field: &str, limit: Timeout) -> Result<Timeout, Fault> {
+    match limit {
+        Timeout::After(Duration::ZERO) => Err(invalid(field, crd::ZERO_TIMEOUT)),
+        limit => Ok(limit),
+    }
+}
+
 impl Declared {
+    pub fn parse(source: &str) -> Option<Arc<Self>> {
+        Self::read(&serde_json::from_str(source).ok()?, source.into()).ok()
+    }
+
+    fn read(spec: &Value, source: Arc<str>) -> Result<Arc<Self>, Fault> {
+        let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
+            let field = match error.path().iter().len() {
+                0 => String::new(),
+                _ => format!(".{}", error.path()),
+            };
+            invalid(&field, error.inner())
+        })?;
+        Self::of(spec, source).map(Arc::new)
+    }
+
+    pub fn target(&self) -> Option<&WorkloadRef> {
+        self.scale.as_ref().map(|scale| &scale.target)
+    }
+
     pub fn record_holder(&self) -> &Name {
         self.front.as_ref().unwrap_or(&self.service)
     }
 
-    fn of(spec: ActivationSpec) -> Result<Self, Fault> {
+    fn of(spec: ActivationSpec, source: Arc<str>) -> Result<Self, Fault> {
         let hosts = spec
             .hosts
             .iter()
@@ -133,6 +173,7 @@ impl Declared {
         let default = Policy::default();
         Ok(Self {
             service: spec.service.parse().map_err(|bad| invalid(".service", bad))?,
+            source,
             hosts,
             front: spec
                 .front
@@ -145,8 +186,11 @@ impl Declared {
                 concurrency,
                 queue_size: queue.size.unwrap_or(default.queue_size),
                 queue_timeout: or_default(queue.timeout, default.queue_timeout),
-                response_start: or_default(timeouts.response_start, default.response_start),
-                idle: or_default(timeouts.idle, default.idle),
+                response_start: above_zero(
+                    ".timeouts.responseStart",
+                    or_default(timeouts.response_start, default.response_start),
+                )?,
+                idle: above_zero(".timeouts.idle", or_default(timeouts.idle, default.idle))?,
                 waiting_page: spec
                     .waiting_page
                     .and_then(|page| or_default(page.after, WAITING_PAGE_AFTER).duration()),
@@ -172,10 +216,7 @@ impl Declared {
 
 fn no_wake(rule: NoWakeSpec) -> Result<NoWake, BoxError> {
     if rule.path.is_none() && rule.header.is_none() && rule.user_agent.is_none() {
-        return Err(
-            "a rule needs a path, a header or a userAgent, or no request would wake the service"
-                .into(),
-        );
+        return Err(crd::NO_WAKE_NEEDS.into());
     }
     let header = rule.header.map(|it| {
         Ok::<_, BoxError>((it.name.parse()?, it.value.map(|it| it.parse()).transpose()?))

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{self, Service};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::{ListParams, ObjectMeta};
 use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::{Resource, ResourceExt};
 
-use super::front::FRONT_FOR;
+use super::front::{FRONT_FOR, Obstacle};
 use super::leave::{LEAVE_ANNOTATION, LeaveRecord};
 use super::selector::Selector;
 use super::watch::Watched;
@@ -62,7 +62,9 @@ impl<T: Facts> Record<T> {
 pub struct ServiceFacts {
     pub uid: Option<String>,
     pub ports: Vec<ServicePort>,
-    pub exposure: Exposure,
+    pub obstacle: Option<Obstacle>,
+    /// Some port's `targetPort` is a number.
+    pub has_numeric_target: bool,
     pub selector: Option<Selector>,
     /// Where its TCP ports lead in the pods that it selects.
     pub targets: Box<[(PortName, IntOrString)]>,
@@ -70,15 +72,6 @@ pub struct ServiceFacts {
     pub is_ours: bool,
     pub front_for: Option<String>,
     pub leave: Option<Arc<LeaveRecord>>,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Exposure {
-    ClusterIp,
-    Headless,
-    ExternalName,
-    /// A traffic policy of Local sends callers only to endpoints on their own node.
-    NodeLocal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,15 +107,9 @@ impl Facts for ServiceFacts {
         let is_ours = service.labels().get(SERVICE_MANAGER_LABEL).is_some_and(|it| it == MANAGER);
         let selector = Selector::of(&service);
         let spec = service.spec.unwrap_or_default();
-        let is_local = [&spec.internal_traffic_policy, &spec.external_traffic_policy]
-            .iter()
-            .any(|it| it.as_deref() == Some("Local"));
-        let exposure = match (spec.type_.as_deref(), spec.cluster_ip.as_deref()) {
-            (Some("ExternalName"), _) => Exposure::ExternalName,
-            (_, Some("None")) => Exposure::Headless,
-            _ if is_local => Exposure::NodeLocal,
-            _ => Exposure::ClusterIp,
-        };
+        let is_named =
+            |port: &v1::ServicePort| matches!(port.target_port, Some(IntOrString::String(_)));
+        let has_numeric_target = !spec.ports.iter().flatten().all(is_named);
         let targeted = spec
             .ports
             .iter()
@@ -143,7 +130,8 @@ impl Facts for ServiceFacts {
         Self {
             uid: service.metadata.uid,
             ports: ports.collect(),
-            exposure,
+            obstacle: Obstacle::of(&spec),
+            has_numeric_target,
             selector,
             targets,
             is_ours,
@@ -162,9 +150,16 @@ pub struct SliceFacts {
 /// Who writes a slice, with what it takes for us to change it.
 #[derive(Debug, PartialEq)]
 pub enum Manager {
-    Wakegate { version: Option<String>, ports: Arc<[(PortName, u16)]> },
+    Wakegate { version: Option<String>, ports: Arc<[(PortName, u16)]>, endpoints: Box<[Endpoint]> },
     Kubernetes { name: String, uid: Option<String> },
     Other,
+}
+
+impl SliceFacts {
+    /// Whether it lists wakegate's replicas.
+    pub fn is_ours(&self) -> bool {
+        matches!(self.manager, Manager::Wakegate { .. })
+    }
 }
 
 impl Facts for SliceFacts {
@@ -187,9 +182,11 @@ impl Facts for SliceFacts {
             })
             .collect();
         let manager = match slice.labels().get(SLICE_MANAGER_LABEL).map(String::as_str) {
-            Some(MANAGER) => {
-                Manager::Wakegate { version: slice.resource_version(), ports: ports.clone() }
-            }
+            Some(MANAGER) => Manager::Wakegate {
+                version: slice.resource_version(),
+                ports: ports.clone(),
+                endpoints: slice.endpoints[..].into(),
+            },
             Some(
                 "endpointslice-controller.k8s.io" | "endpointslicemirroring-controller.k8s.io",
             ) => Manager::Kubernetes { name: slice.name_any(), uid: slice.uid() },

@@ -43,7 +43,24 @@ pub fn settle(claimants: &[Claimant<'_>], rules: &[DomainRule]) -> Vec<Award> {
             }
         }
     }
-    for award in &mut awards {
+    // The host that it does not get may be a typo for one that it had. These come last, so that
+    // two Activations can swap their hosts.
+    let dropped = |(claimant, award): (&Claimant<'_>, &Award)| -> Vec<HostPattern> {
+        let recorded = claimant.recorded.iter().filter(|_| award.conflict.is_some());
+        recorded
+            .filter_map(|it| it.parse().ok())
+            .filter(|it| !claimant.hosts.contains(it))
+            .collect()
+    };
+    let dropped: Vec<_> = claimants.iter().zip(&awards).map(dropped).collect();
+    for ((claimant, award), dropped) in claimants.iter().zip(&mut awards).zip(&dropped) {
+        for host in dropped {
+            if domains::check(rules, &claimant.id.namespace, host).is_ok()
+                && holders.claim(host, claimant.id).is_ok()
+            {
+                award.hosts.push(host.clone());
+            }
+        }
         award.hosts.sort();
         award.hosts.shrink_to_fit();
     }

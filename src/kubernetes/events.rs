@@ -22,7 +22,12 @@ const MOST_WAITING: usize = 8;
 const SPACING: Duration = Duration::from_secs(1);
 const MOST_MESSAGE_BYTES: usize = 1024;
 
-type Told = (Happening, String, Timestamp);
+struct Told {
+    is_warning: bool,
+    reason: String,
+    message: String,
+    at: Timestamp,
+}
 
 #[derive(Default)]
 pub struct Events {
@@ -32,10 +37,18 @@ pub struct Events {
 
 impl Events {
     pub fn add(&self, what: Happening, message: &str) {
+        self.push(what.is_failure(), format!("{what:?}"), message);
+    }
+
+    pub fn warn(&self, reason: &str, message: &str) {
+        self.push(true, reason.to_owned(), message);
+    }
+
+    fn push(&self, is_warning: bool, reason: String, message: &str) {
         let mut waiting = self.waiting.lock();
         if waiting.len() < MOST_WAITING {
             let message = message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)].to_owned();
-            waiting.push_back((what, message, Timestamp::now()));
+            waiting.push_back(Told { is_warning, reason, message, at: Timestamp::now() });
             self.added.notify_one();
         }
     }
@@ -68,7 +81,8 @@ async fn create(cluster: &Cluster, id: &ServiceId, event: Event) {
     tokio::time::sleep(SPACING).await;
 }
 
-fn event(id: &ServiceId, uid: Option<&str>, (what, message, at): Told) -> Event {
+fn event(id: &ServiceId, uid: Option<&str>, told: Told) -> Event {
+    let Told { is_warning, reason, message, at } = told;
     let namespace = Some(id.namespace.to_string());
     let stem = id.name[..id.name.len().min(200)].trim_end_matches(['.', '-']);
     Event {
@@ -85,8 +99,8 @@ fn event(id: &ServiceId, uid: Option<&str>, (what, message, at): Told) -> Event 
             uid: uid.map(str::to_owned),
             ..ObjectReference::default()
         },
-        type_: Some(if what.is_failure() { "Warning" } else { "Normal" }.to_owned()),
-        reason: Some(format!("{what:?}")),
+        type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
+        reason: Some(reason),
         message: Some(message),
         source: Some(EventSource { component: Some("wakegate".to_owned()), host: None }),
         first_timestamp: Some(Time(at)),

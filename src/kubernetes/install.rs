@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::activity::Pace;
 use super::api::Cluster;
 use super::crd::ActivationStatus;
+use super::leases::Directory;
 use crate::fleet::Fleet;
 use crate::model::{Moment, Name};
 
@@ -54,6 +55,7 @@ pub struct Install {
     /// Set by `wakegate leave`: from then on this replica only proxies and wakes.
     pub is_retired: AtomicBool,
     pub activity_pace: Pace,
+    pub directory: Directory,
 }
 
 pub struct Replica {

@@ -23,6 +23,7 @@ mod leave;
 mod link;
 mod pod;
 mod ports;
+mod renames;
 mod scale;
 mod scaled_object;
 mod selector;
@@ -38,12 +39,13 @@ use std::path::PathBuf;
 
 pub use activation::Stored;
 pub use api::{ApiError, Cluster, call, creating, found, patching};
-pub use backend::{Facts, SliceFacts};
+pub use backend::{Facts, ServiceFacts, SliceFacts};
 pub use crd::crd_yaml;
 pub use diagnose::{Diagnosis, diagnose};
 pub use domains::DomainRule;
-pub use front::FRONT_FOR;
 pub use front::numbers::Limits as FrontLimits;
+pub use front::objects::{TARGET_PORT, name_targets};
+pub use front::{FRONT_FOR, Obstacle};
 pub use install::InstallName;
 pub use pod::{
     fetch as fetch_pod, inspect_by as inspect_pod_by, is_local, is_ready as is_pod_ready,

@@ -4,15 +4,22 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::activation::Declared;
 use super::backend::{ServiceFacts, ServicePort};
+use super::renames::Renames;
 use crate::model::{Fault, Port, Protocol, Reason};
 
 pub struct Chosen {
     pub served: Port,
     /// Every TCP port, by its label.
     pub all: Box<[(String, Port)]>,
+    /// The spec names a port that has been renamed, or that it can do without.
+    pub fault: Option<Fault>,
 }
 
-pub fn choose(declared: &Declared, service: &ServiceFacts) -> Result<Chosen, Fault> {
+pub fn choose(
+    declared: &Declared,
+    service: &ServiceFacts,
+    renames: &Renames,
+) -> Result<Chosen, Fault> {
     let name = &declared.service;
     let find = |wanted: &str| {
         service.ports.iter().find(|port| port.answers_to(wanted)).ok_or_else(|| {
@@ -22,16 +29,21 @@ pub fn choose(declared: &Declared, service: &ServiceFacts) -> Result<Chosen, Fau
                 .because(format_args!("Service {name} has no port {wanted}; it has: {known}"))
         })
     };
-    declared.ports.iter().try_for_each(|stated| find(&stated.name).map(drop))?;
-    let served = match &declared.port {
-        Some(IntOrString::Int(number)) => find(&number.to_string())?,
-        Some(IntOrString::String(name)) => find(name)?,
+    let follow = |wanted: &str| find(wanted).or_else(|_| find(&renames.current(wanted)));
+    let wanted = declared.port.as_ref().map(|port| match port {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(name) => name.clone(),
+    });
+    let mut named = declared.ports.iter().map(|stated| &stated.name).chain(&wanted);
+    let fault = named.find_map(|it| find(it).err());
+    let served = match &wanted {
+        Some(wanted) => follow(wanted)?,
         None => service.ports.first().ok_or_else(|| {
             Reason::PortNotFound.because(format_args!("Service {name} has no ports"))
         })?,
     };
     let protocol_of = |port: &ServicePort| {
-        let stated = declared.ports.iter().find(|stated| port.answers_to(&stated.name));
+        let stated = declared.ports.iter().find(|stated| follow(&stated.name) == Ok(port));
         stated.map_or_else(
             || port.guess(port == served && !declared.hosts.is_empty()),
             |stated| stated.protocol,
@@ -56,6 +68,7 @@ pub fn choose(declared: &Declared, service: &ServiceFacts) -> Result<Chosen, Fau
     Ok(Chosen {
         served: resolve(served),
         all: all.map(|port| (port.label(), resolve(port))).collect(),
+        fault,
     })
 }
 
@@ -68,16 +81,21 @@ impl ServicePort {
         *self.name == *text || (self.is_tcp && text.parse() == Ok(self.number))
     }
 
-    fn guess(&self, hosts_lead_here: bool) -> Protocol {
+    /// The protocol that its `appProtocol` or its name gives, if either does.
+    pub fn stated_protocol(&self) -> Option<Protocol> {
         let declared = self.app_protocol.as_deref().map(str::to_ascii_lowercase);
         let declared = declared.and_then(|it| match it.trim_start_matches("kubernetes.io/") {
             "ws" => Some(Protocol::Http),
             "wss" | "tcp" | "tls" => Some(Protocol::Tcp),
             other => by_name(other),
         });
+        declared.or_else(|| by_name(&self.name))
+    }
+
+    pub fn guess(&self, hosts_lead_here: bool) -> Protocol {
         let looks_like_http = hosts_lead_here || matches!(self.number, 80 | 8080);
         let fallback = if looks_like_http { Protocol::Http } else { Protocol::Tcp };
-        declared.or_else(|| by_name(&self.name)).unwrap_or(fallback)
+        self.stated_protocol().unwrap_or(fallback)
     }
 }
 

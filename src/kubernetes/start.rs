@@ -132,6 +132,7 @@ impl Kubernetes {
             class,
             is_retired: false.into(),
             activity_pace: Default::default(),
+            directory: Default::default(),
         });
         if let Some((card, fleet)) = joined {
             let (leases, exiting) =

@@ -3,7 +3,7 @@
 //! It writes only what differs from the stored status, so a quiet cluster sees no writes.
 
 use std::num::NonZeroU32;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::activation::Stored;
 use super::activity;
 use super::api::{ApiError, call, patching};
-use super::crd::{ActivationStatus, Activity, Explanation, FrontStatus, PortSpec};
+use super::crd::{ActivationStatus, Activity, Explanation, FrontStatus, LastGood, PortSpec};
 use super::events::Events;
 use super::install::{Install, Ownership};
 use crate::clock;
@@ -39,6 +39,12 @@ pub struct Findings {
     pub front: Option<FrontStatus>,
     /// False while a front's callers go past wakegate, when it cannot know that a workload is idle.
     pub sees_all_traffic: bool,
+    pub adopted_front: Option<Name>,
+    /// Fronts that the spec no longer names, and that still lead here.
+    pub former_fronts: Vec<Name>,
+    /// The front, if it led to wakegate and has been given a selector since.
+    pub bypassed_front: Option<Name>,
+    pub last_good: Option<LastGood>,
     pub fault: Option<Fault>,
 }
 
@@ -60,6 +66,8 @@ struct State {
     /// Since when it has been ours, with all its callers coming through wakegate.
     in_charge_since: Option<Moment>,
     is_gone: bool,
+    /// The installed CRD is older than this release, and drops the fields that it does not know.
+    is_pruned: bool,
     health: Health,
     keeper: Weak<Keeper>,
     /// The token of the explanation that is asked for.
@@ -229,7 +237,7 @@ impl StatusWriter {
             state.explain.as_ref() == state.stored.explanation.as_ref().map(|it| &it.token);
         match state.wanted(&self.install) {
             None => Moment::NEVER,
-            Some(wanted) if wanted != *state.stored || !is_answered => Moment::START,
+            Some(wanted) if !state.is_stored(&wanted) || !is_answered => Moment::START,
             Some(_) => activity::spacing(state.stored.activity.as_ref(), activity.as_ref())
                 .map_or(Moment::NEVER, |it| written_at + it),
         }
@@ -248,25 +256,41 @@ impl StatusWriter {
 
     async fn write(&self, explanation: Option<Box<Explanation>>) -> Result<(), ApiError> {
         let activity = self.activity();
-        let (status, version) = {
+        let (status, version, bypassed_front) = {
             let state = self.state.lock();
             let Some(status) = state.wanted(&self.install) else { return Ok(()) };
             let status = ActivationStatus { activity, explanation, ..status };
             // Two installs, or an old and a new leader, must not both hand out what is held.
             let claims =
                 (&status.install, &status.front) != (&state.stored.install, &state.stored.front);
-            (status, state.version.clone().filter(|_| claims))
+            let bypassed = state.findings.as_ref().and_then(|it| it.bypassed_front.clone());
+            let is_news = status.conditions != state.stored.conditions;
+            (status, state.version.clone().filter(|_| claims), bypassed.filter(|_| is_news))
         };
         let mut fields = json!(status);
         // It has a writer of its own, and this copy may be stale.
         fields.as_object_mut().map(|fields| fields.remove("restoreReplicas"));
-        self.patch(fields, version).await?;
-        let stored = &mut self.state.lock().stored;
-        *stored = ActivationStatus { restore_replicas: stored.restore_replicas, ..status }.into();
+        let written = self.patch(fields, version).await?;
+        let mut state = self.state.lock();
+        state.is_pruned = status.last_good.is_some() && written["lastGood"].is_null();
+        if state.is_pruned {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| tracing::warn!(
+                "the Activation CRD is out of date, so last good specs are not stored; run `wakegate crd | kubectl apply -f -`"
+            ));
+        }
+        if let Some(front) = bypassed_front {
+            self.events.warn("FrontBypassed", &format!(
+                "Service {front} has a selector again, so its callers go past wakegate and nothing sleeps; take the selector out of it and of its manifest"
+            ));
+        }
+        let restore_replicas = state.stored.restore_replicas;
+        state.stored = ActivationStatus { restore_replicas, ..status }.into();
         Ok(())
     }
 
-    async fn patch(&self, status: Value, version: Option<String>) -> Result<(), ApiError> {
+    /// Returns the status as it is now stored.
+    async fn patch(&self, status: Value, version: Option<String>) -> Result<Value, ApiError> {
         // The UID keeps it off a new Activation of the same name.
         let metadata = ObjectMeta {
             uid: self.uid.clone(),
@@ -275,11 +299,21 @@ impl StatusWriter {
         };
         let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         let api = self.install.cluster.activations(Some(&self.id.namespace));
-        call(api.patch_status(&self.id.name, &patching(), &patch)).await.map(drop)
+        let written = call(api.patch_status(&self.id.name, &patching(), &patch)).await?;
+        Ok(written.data["status"].clone())
     }
 }
 
 impl State {
+    fn is_stored(&self, wanted: &ActivationStatus) -> bool {
+        let known = |status: &ActivationStatus| ActivationStatus {
+            adopted_front: None,
+            last_good: None,
+            ..status.clone()
+        };
+        *wanted == *self.stored || (self.is_pruned && known(wanted) == known(&self.stored))
+    }
+
     /// The status to write, if it is known, with the stored activity and explanation.
     fn wanted(&self, install: &Install) -> Option<ActivationStatus> {
         let may_write = install.writes() && install.ownership(&self.stored) != Ownership::Theirs;
@@ -295,13 +329,15 @@ impl State {
         }
         let status = ActivationStatus {
             observed_generation: findings.generation,
-            conditions: Some(vec![self.ready_condition(findings.generation, fault)]),
+            conditions: Some(vec![self.ready_condition(findings, fault)]),
             state: self.health.phase,
             hosts: Some(findings.hosts.clone()).filter(|hosts| !hosts.is_empty()),
             ports: Some(findings.ports.clone()).filter(|ports| !ports.is_empty()),
             install: Some(install.id.clone()),
             class_name: Some(install.class.to_string()),
             front: findings.front.clone(),
+            adopted_front: findings.adopted_front.as_ref().map(ToString::to_string),
+            last_good: findings.last_good.clone(),
             workload_uid: self.health.workload_uid.clone().or(self.stored.workload_uid.clone()),
             observed_wake: self.health.obeyed.wake.clone().or(self.stored.observed_wake.clone()),
             observed_sleep: self.health.obeyed.sleep.clone().or(self.stored.observed_sleep.clone()),
@@ -310,9 +346,12 @@ impl State {
         Some(status)
     }
 
-    fn ready_condition(&self, generation: Option<i64>, fault: Option<&Fault>) -> Condition {
+    fn ready_condition(&self, findings: &Findings, fault: Option<&Fault>) -> Condition {
+        let former = findings.former_fronts.iter();
+        let former = former.map(|name| format!(" Its former front {name} also leads here."));
+        let served = format!("Requests are served, asleep or awake.{}", String::from_iter(former));
         let (status, reason, message) = match fault {
-            None => ("True", "Valid".to_owned(), "Requests are served, asleep or awake."),
+            None => ("True", "Valid".to_owned(), served.as_str()),
             Some(fault) => ("False", format!("{:?}", fault.reason), fault.message.as_str()),
         };
         let mut stored = self.stored.conditions.iter().flatten();
@@ -323,7 +362,7 @@ impl State {
             status: status.to_owned(),
             reason,
             message: message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)].to_owned(),
-            observed_generation: generation,
+            observed_generation: findings.generation,
             last_transition_time: unchanged.map_or_else(now, |it| it.last_transition_time.clone()),
         }
     }

@@ -125,6 +125,8 @@ pub struct ServiceCounters {
     pub starts: Starts,
     pub sleeps: Sleeps,
     pub served_early: Seconds,
+    /// Its front has a selector, so callers go past wakegate.
+    pub front_bypassed: std::sync::atomic::AtomicBool,
     /// Kept only under a convention that reports load.
     pub occupancy: Occupancy,
 }

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::Scene;
 use crate::harness::caller::{self, HOST};
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{Workload, activation, service};
+use crate::harness::{Scene, command, eventually};
 
 /// A valid Activation for the host `NAME.test`, with `changes` to its spec; null removes a field.
 fn changed(name: &str, changes: Value) -> Value {
@@ -57,12 +57,61 @@ async fn the_schema_refuses_a_bad_spec_and_names_the_field() {
         ("mode", json!({"probe": {"mode": "sometimes"}})),
         ("target", json!({"scale": {"idleAfter": "1m"}})),
         ("idleAfter", json!({"scale": {"target": target, "idleAfter": "15"}})),
+        ("needs a path", json!({"noWake": [{"method": "GET"}]})),
+        ("method", json!({"noWake": [{"path": "/", "method": "GET, HEAD"}]})),
+        ("write never", json!({"timeouts": {"responseStart": "0s"}})),
+        ("write never", json!({"timeouts": {"idle": "0"}})),
         ("hostz", json!({"hostz": ["shop.example.com"]})),
     ] {
         let outcome = namespace.try_apply(&[changed("bad", changes.clone())]).await;
         let complaint = outcome.expect_err(&format!("{changes} was accepted"));
         assert!(complaint.contains(field), "{changes}: {complaint}");
     }
+}
+
+#[tokio::test]
+async fn a_value_that_was_stored_before_its_rule_does_not_block_writes() {
+    let namespace = Namespace::empty().await;
+    // A copy of the CRD in a group of its own, as other tests use the real one.
+    let group = format!("{}.test", namespace.name);
+    let mut spec = namespace.get("crd/activations.wakegate.dev").await["spec"].take();
+    spec["group"] = json!(group);
+    spec["names"] = json!({"kind": "Copy", "plural": "copies"});
+    let name = format!("copies.{group}");
+    let strict = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": name}, "spec": spec,
+    });
+    let mut lenient = strict.clone();
+    lenient["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let copy = |name| {
+        let rules = json!([{"method": "GET, HEAD"}]);
+        let mut object = changed(name, json!({"noWake": rules, "timeouts": {"idle": "0s"}}));
+        (object["apiVersion"], object["kind"]) =
+            (json!(format!("{group}/v1alpha1")), json!("Copy"));
+        [object]
+    };
+    let define = async |crd: Value| {
+        let mut apply = namespace.command("apply --server-side --filename -");
+        command::run(&mut apply, &crd.to_string()).await.unwrap();
+    };
+    define(lenient).await;
+    eventually("the copy to be served", async || namespace.try_apply(&copy("old")).await.ok())
+        .await;
+    define(strict).await;
+    eventually("the rules to apply", async || {
+        namespace.kubectl(&format!("delete {name}/new --ignore-not-found")).await;
+        namespace.try_apply(&copy("new")).await.err()
+    })
+    .await;
+
+    let patch = format!("patch {name}/old --type merge --patch");
+    namespace
+        .kubectl(&format!(r#"{patch} {{"status":{{"state":"Awake"}}}} --subresource status"#))
+        .await;
+    namespace.kubectl(&format!(r#"{patch} {{"spec":{{"concurrency":2}}}}"#)).await;
+    namespace.kubectl(&format!("delete crd/{name}")).await;
 }
 
 #[tokio::test]

@@ -1,5 +1,8 @@
 //! Front Services: creating and adopting them, their ports, and which replicas they list.
 
+mod changes;
+mod readers;
+
 use crate::support::*;
 
 fn shop(spec: Value, pods: impl IntoIterator<Item = Listed>) -> App {
@@ -22,7 +25,8 @@ async fn a_missing_front_is_created_and_wakes_the_workload_whatever_the_host() {
     let [leader, follower] = shop.api.replicas().await;
     let door = shop.is_fronted_by(&[&follower, &leader]).await;
     shop.reports("Valid").await;
-    assert_eq!(shop.front()["spec"], json!({"ports": [{"name": "main", "port": 80}]}));
+    let ports = json!([{"name": "main", "port": 80, "targetPort": "wakegate"}]);
+    assert_eq!(shop.front()["spec"], json!({"ports": ports}));
 
     let request = Call::new(door, "GET", "/").host("anything.test").spawn();
     shop.is_scaled_to(1).await;
@@ -105,6 +109,8 @@ async fn a_service_that_cannot_be_a_front_is_left_alone_and_its_workload_stays_a
         ),
         (json!({"spec": {"clusterIP": "None"}}), "FrontNotAdoptable", "headless"),
         (json!({"spec": {"internalTrafficPolicy": "Local"}}), "FrontNotAdoptable", "policy Local"),
+        (json!({"spec": {"sessionAffinity": "ClientIP"}}), "FrontNotAdoptable", "ClientIP"),
+        (json!({"spec": {"ipFamilies": ["IPv4", "IPv6"]}}), "FrontNotAdoptable", "dual-stack"),
         (json!({"spec": {"ports": two_ports}}), "PortNotFound", "port a"),
         (
             json!({"spec": {"ports": [{"port": 53, "protocol": "UDP"}]}}),
@@ -180,7 +186,10 @@ async fn a_front_with_a_fault_still_follows_the_replicas() {
     let new = shop.api.replica().await;
     old.signal(Signal::TERM);
     Call::new(shop.is_fronted_by(&[&new]).await, "GET", "/").await.assert_from(&pod);
-    assert_eq!(shop.front()["spec"]["ports"], json!([{"name": "main", "port": 80}]));
+    assert_eq!(
+        shop.front()["spec"]["ports"],
+        json!([{"name": "main", "port": 80, "targetPort": "wakegate"}])
+    );
 }
 
 #[tokio::test]

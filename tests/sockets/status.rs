@@ -1,5 +1,7 @@
 //! A broken Activation says why in its status, and affects no other.
 
+mod last_good;
+
 use crate::support::*;
 
 /// Starts wakegate after `spoil` has had its way with the app `shop`, and checks that a neighbour is served.

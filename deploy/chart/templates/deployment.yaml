@@ -64,6 +64,10 @@ spec:
             - --workers={{ .Values.workers }}
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
+            {{- /* Values that were reused from an older chart do not have it. */}}
+            {{- if eq (toString .Values.frontTargetRef) "false" }}
+            - --no-front-target-ref
+            {{- end }}
             {{- if include "wakegate.announces" . }}
             - --announce-listen=:9092
             {{- end }}

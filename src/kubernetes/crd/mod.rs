@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{CustomResource, CustomResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, json};
 
 pub use status::*;
 
@@ -24,6 +25,23 @@ pub const EXPLAIN_ANNOTATION: &str = "wakegate.dev/explain";
 
 const NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const HOST: &str = r"^(\*\.)?[-_a-zA-Z0-9]+(\.[-_a-zA-Z0-9]+)*\.?$";
+const TOKEN: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
+
+pub const NO_WAKE_NEEDS: &str =
+    "a rule needs a path, a header or a userAgent, or no request would wake the service";
+pub const ZERO_TIMEOUT: &str = "zero would fail requests; write never for no limit";
+
+/// A validation rule that lets a stored value stay.
+///
+/// Some versions of Kubernetes would otherwise refuse every write of such an object's status.
+fn new_values_must(rule: &str, message: &str) -> Value {
+    let rule = format!("{rule} || (oldSelf.hasValue() && oldSelf.value() == self)");
+    json!({"rule": rule, "message": message, "optionalOldSelf": true})
+}
+
+fn above_zero() -> Value {
+    new_values_must("self.matches('[1-9]|never')", ZERO_TIMEOUT)
+}
 
 pub fn crd_yaml() -> Result<String, impl std::error::Error + Send + Sync> {
     serde_saphyr::to_string(&Activation::crd())
@@ -84,7 +102,10 @@ pub struct ActivationSpec {
     #[schemars(length(max = 100), inner(length(max = 253), pattern(NAME)))]
     pub wake_with: Option<Vec<String>>,
     /// Requests that never count as activity. While no pod serves, wakegate answers them itself.
-    #[schemars(length(max = 50))]
+    #[schemars(length(max = 50), extend("x-kubernetes-validations" = [new_values_must(
+        "self.all(rule, has(rule.path) || has(rule.header) || has(rule.userAgent))",
+        NO_WAKE_NEEDS,
+    )]))]
     pub no_wake: Option<Vec<NoWakeSpec>>,
     /// Shows browsers a page while the workload starts. Default: off.
     pub waiting_page: Option<WaitingPageSpec>,
@@ -103,7 +124,7 @@ pub struct NoWakeSpec {
     #[schemars(length(min = 1, max = 256))]
     pub user_agent: Option<String>,
     /// Default: GET and HEAD.
-    #[schemars(length(min = 1, max = 32))]
+    #[schemars(length(min = 1, max = 32), pattern(TOKEN))]
     pub method: Option<String>,
     /// The answer while no pod serves. Default: 200.
     #[schemars(range(min = 200, max = 599))]
@@ -113,7 +134,7 @@ pub struct NoWakeSpec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HeaderSpec {
     /// Its name, in any case.
-    #[schemars(length(min = 1, max = 256))]
+    #[schemars(length(min = 1, max = 256), pattern(TOKEN))]
     pub name: String,
     /// Its exact value. Default: any.
     #[schemars(length(max = 2048))]
@@ -147,8 +168,10 @@ pub struct QueueSpec {
 #[serde(rename_all = "camelCase")]
 pub struct TimeoutsSpec {
     /// How long a pod may take to begin its response. Default: 5m.
+    #[schemars(extend("x-kubernetes-validations" = [above_zero()]))]
     pub response_start: Option<TimeoutText>,
     /// How long a response or tunnel may go with no bytes either way. Default: never.
+    #[schemars(extend("x-kubernetes-validations" = [above_zero()]))]
     pub idle: Option<TimeoutText>,
 }
 

@@ -32,6 +32,10 @@ pub struct ActivationStatus {
     pub class_name: Option<String>,
     /// Where the replicas of wakegate listen for its front.
     pub front: Option<FrontStatus>,
+    /// The front, if somebody else made it. wakegate never creates a Service of this name.
+    pub adopted_front: Option<String>,
+    /// The spec that is served while a later one has a fault.
+    pub last_good: Option<LastGood>,
     /// The UID of the workload, kept after that is deleted.
     pub workload_uid: Option<String>,
     /// What it is doing, up to five seconds ago.
@@ -42,6 +46,14 @@ pub struct ActivationStatus {
     pub observed_sleep: Option<String>,
     /// The answer to the wakegate.dev/explain annotation, while that is set.
     pub explanation: Option<Box<Explanation>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastGood {
+    /// The generation that had this spec.
+    pub generation: i64,
+    /// As JSON.
+    pub spec: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,17 +3,22 @@
 //! A bad edit or a deleted Service shows in the status, while the last good spec goes on serving.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::feeds::Feeds;
 use super::fronting::Fronting;
+use super::last_good::{Choice, Specs, Verdict};
+use crate::clock;
 use crate::control::{Control, Keeper};
 use crate::kubernetes::activation::{Declared, Stored};
 use crate::kubernetes::backend::{ServiceFacts, ServiceName, SliceFacts};
 use crate::kubernetes::claims::{Award, Claimant};
-use crate::kubernetes::crd::PortSpec;
+use crate::kubernetes::crd::{ActivationStatus, PortSpec};
 use crate::kubernetes::install::{Install, Ownership};
 use crate::kubernetes::leave::LeaveRecord;
 use crate::kubernetes::link::Link;
 use crate::kubernetes::ports::{self, Chosen};
+use crate::kubernetes::renames::Renames;
 use crate::kubernetes::status::{Findings, StatusWriter};
 use crate::kubernetes::steward::{Plan, Sight, Steward};
 use crate::kubernetes::store::Store;
@@ -29,20 +34,24 @@ pub struct Backends {
 
 pub struct Entry {
     pub stored: Box<Stored>,
-    /// The last valid spec.
+    /// The spec that is served.
     pub(super) declared: Option<Arc<Declared>>,
+    pub(super) specs: Specs,
+    /// The Services that discovery keeps for it.
+    pub(super) watched: Vec<ServiceName>,
     /// The hosts that it asks for.
     hosts: Box<[HostPattern]>,
     /// Unknown until the Service has been looked at.
     pub(super) backend: Option<Backend>,
+    pub(super) renames: Renames,
     pub award: Award,
     pub neighbour_fault: Option<Fault>,
     pub served: Option<(Arc<Keeper>, Port)>,
     pub(super) fronting: Fronting,
     pub(super) status: Arc<StatusWriter>,
     steward: Arc<Steward>,
-    /// Gone once the Activation is.
-    writers: Option<Owned>,
+    is_departing: bool,
+    _writers: Owned,
 }
 
 pub(super) struct Backend {
@@ -52,10 +61,22 @@ pub(super) struct Backend {
     pub fault: Option<Fault>,
 }
 
+/// What a spec finds in the Service that it names.
+pub(super) struct Resolved {
+    facts: Option<Arc<ServiceFacts>>,
+    chosen: Option<Chosen>,
+    pub fault: Option<Fault>,
+}
+
 impl Entry {
-    pub fn new(stored: Box<Stored>, install: &Arc<Install>, control: &Control) -> Self {
+    pub fn new(
+        stored: Box<Stored>,
+        install: &Arc<Install>,
+        control: &Control,
+        omits_target_ref: bool,
+    ) -> Self {
         let status = StatusWriter::new(install.clone(), stored.id.clone(), stored.uid.clone());
-        let steward = Steward::new(status.clone());
+        let steward = Steward::new(status.clone(), omits_target_ref);
         let writers = control.tasks().spawn_owned("status", steward.clone().run());
         let mut entry = Self {
             // Even with an invalid spec it keeps the hosts that it holds.
@@ -68,47 +89,94 @@ impl Entry {
                 .collect(),
             stored,
             declared: None,
+            specs: Specs::default(),
+            watched: Vec::new(),
             backend: None,
+            renames: Renames::default(),
             award: Award::default(),
             neighbour_fault: None,
             served: None,
             fronting: Fronting::default(),
             status,
             steward,
-            writers: Some(writers),
+            is_departing: false,
+            _writers: writers,
         };
-        entry.take_in_stored();
+        entry.take_in_status(None);
         entry
     }
 
     /// Returns whether hosts and front ports have to be settled again.
     pub fn update(&mut self, stored: Box<Stored>) -> bool {
-        let former = std::mem::replace(&mut self.stored, stored).status;
-        let status = &*self.stored.status;
+        let former = std::mem::replace(&mut self.stored, stored);
+        self.take_in_status(Some(&former.status));
+        let is_retargeted = former.declared.as_ref().ok().map(|it| it.target())
+            != self.stored.declared.as_ref().ok().map(|it| it.target());
+        let (status, former) = (&*self.stored.status, former.status);
         // Our own write of what was awarded changes nothing.
-        let is_news = (status.hosts != former.hosts && status.hosts.as_ref() != Some(&self.held()))
+        (status.hosts != former.hosts && status.hosts.as_ref() != Some(&self.held()))
             || (status.front != former.front && status.front != self.front_status())
-            || (status.install != former.install && former.install.is_some());
-        self.take_in_stored() || is_news
+            || (status.install != former.install && former.install.is_some())
+            || is_retargeted
     }
 
-    fn take_in_stored(&mut self) -> bool {
+    fn take_in_status(&mut self, former: Option<&ActivationStatus>) {
         self.status.saw(&self.stored);
-        let Ok(declared) = &self.stored.declared else { return false };
+        let status = &self.stored.status;
+        if let Some(good) = &status.last_good
+            && former.is_none_or(|it| it.last_good != status.last_good)
+        {
+            self.specs.take_in(good);
+        }
+        if let Some(adopted) = &status.adopted_front
+            && former.is_none_or(|it| it.adopted_front != status.adopted_front)
+        {
+            self.fronting.adopted = adopted.parse().ok();
+        }
+    }
+
+    /// Returns whether hosts and front ports have to be settled again.
+    pub(super) fn adopt(&mut self, choice: Choice, feeds: &Feeds) -> bool {
+        let Some(declared) = self.specs.adopt(choice, &self.stored, feeds) else { return false };
         let former = self.declared.replace(declared.clone());
+        if former.as_ref() == Some(&declared) {
+            return false;
+        }
         if former.as_ref().map(|it| &it.service) != Some(&declared.service) {
             self.backend = None;
         }
         self.hosts = declared.hosts[..].into();
         former.is_none_or(|it| {
-            (&it.hosts, &it.front, &it.wake_with, &it.scale)
-                != (&declared.hosts, &declared.front, &declared.wake_with, &declared.scale)
+            (&it.service, &it.hosts, &it.front, &it.wake_with, &it.scale)
+                != (
+                    &declared.service,
+                    &declared.hosts,
+                    &declared.front,
+                    &declared.wake_with,
+                    &declared.scale,
+                )
         })
+    }
+
+    /// Why its latest spec is not served.
+    pub fn refusal(&self) -> Option<&Fault> {
+        match &self.specs.verdict {
+            Verdict::Refused(fault) => Some(fault),
+            Verdict::Pending | Verdict::Served => None,
+        }
+    }
+
+    /// Whether it may want its record of how to leave on this Service.
+    pub fn stands_behind(&self, service: &Name) -> bool {
+        !self.is_departing
+            && (self.specs.verdict == Verdict::Pending
+                || self.declared.as_ref().is_none_or(|it| it.record_holder() == service)
+                || self.keeps_former_front(service))
     }
 
     /// The Activation is gone, but its front serves on until it has been handed back.
     pub fn depart(&mut self) {
-        self.writers = None;
+        self.is_departing = true;
         self.hosts = Box::default();
         self.status.disown();
     }
@@ -118,7 +186,7 @@ impl Entry {
     }
 
     pub fn is_departing(&self) -> bool {
-        self.writers.is_none()
+        self.is_departing
     }
 
     pub(super) fn named(&self, name: &Name) -> ServiceName {
@@ -127,8 +195,15 @@ impl Entry {
 
     /// The Services that it needs to see.
     pub fn services(&self) -> Vec<ServiceName> {
-        let names = self.declared.iter().flat_map(|it| [Some(&it.service), it.front.as_ref()]);
-        names.flatten().map(|name| self.named(name)).collect()
+        let specs =
+            [self.stored.declared.as_ref().ok(), self.specs.fallback(), self.declared.as_ref()];
+        let named = specs.into_iter().flatten().flat_map(|it| it.front.iter().chain([&it.service]));
+        let names = named.chain(self.marked_fronts()).map(|name| self.named(name));
+        let mut services: Vec<_> = names.chain(self.recorded_front()).collect();
+        services.sort();
+        services.dedup();
+        services.shrink_to_fit();
+        services
     }
 
     pub fn claimant(&self) -> Claimant<'_> {
@@ -140,27 +215,41 @@ impl Entry {
         self.award.hosts.iter().map(ToString::to_string).collect()
     }
 
-    /// Returns whether its route, or the ports that its front needs, have changed.
-    pub fn join(&mut self, backends: &Backends, control: &Control) -> bool {
-        let Some(declared) = &self.declared else { return false };
-        let name = self.named(&declared.service);
-        let Some((service, slices)) = backends.services.get(&name).zip(backends.slices.get(&name))
-        else {
-            return false;
-        };
+    /// `None` until the Service and its slices have been read.
+    pub(super) fn resolve(&self, spec: &Declared, backends: &Backends) -> Option<Resolved> {
+        let name = self.named(&spec.service);
+        let (service, slices) = backends.services.get(&name).zip(backends.slices.get(&name))?;
         let facts = service.facts().next().cloned();
         let missing = || {
             Reason::ServiceNotFound.because(format_args!("Service {} does not exist", name.name))
         };
-        let chosen = facts.as_ref().ok_or_else(missing).and_then(|it| ports::choose(declared, it));
+        let found = facts.as_ref().ok_or_else(missing);
+        let chosen = found.and_then(|it| ports::choose(spec, it, &self.renames));
         let undecodable =
             service.error().or(slices.error()).map(|it| Reason::UndecodableObject.because(it));
-        let fault = undecodable.or(chosen.as_ref().err().cloned());
+        let fault = chosen.as_ref().map_or_else(|it| Some(it.clone()), |it| it.fault.clone());
+        Some(Resolved { facts, chosen: chosen.ok(), fault: undecodable.or(fault) })
+    }
+
+    /// Returns whether its route, or the ports that its front needs, have changed.
+    pub fn join(&mut self, backends: &Backends, control: &Control) -> bool {
+        let has_changed = self.join_backend(backends, control);
+        self.look_at_fronts(backends) || has_changed == Some(true)
+    }
+
+    fn join_backend(&mut self, backends: &Backends, control: &Control) -> Option<bool> {
+        let declared = self.declared.as_ref()?;
+        let name = self.named(&declared.service);
+        if let Some(facts) = backends.services.get(&name)?.facts().next() {
+            self.renames.observe(&facts.ports, clock::now());
+        }
+        let slices = backends.slices.get(&name)?;
+        let Resolved { facts, chosen, fault } = self.resolve(declared, backends)?;
         let former_port = self.served.as_ref().map(|(_, port)| port.clone());
         let former_ports = self.backend.take().map(|backend| backend.ports).unwrap_or_default();
         let (port, ports) = match chosen {
-            Ok(Chosen { served, all }) => (Some(served), all),
-            Err(_) => (former_port.clone(), former_ports.clone()),
+            Some(Chosen { served, all, .. }) => (Some(served), all),
+            None => (former_port.clone(), former_ports.clone()),
         };
         let has_changed = former_port != port || former_ports != ports;
         self.backend = Some(Backend { facts, ports, fault });
@@ -185,26 +274,33 @@ impl Entry {
                     control.add(self.stored.id.clone(), spec, Arc::new(Link(self.status.clone())))
                 }
             };
-            keeper.observe(slices.facts().flat_map(|slice| &slice.endpoints));
+            let reports = slices.facts().flat_map(|slice| &slice.endpoints);
+            keeper.observe(&reports.map(|it| self.renames.alias(it)).collect::<Vec<_>>());
             self.status.attach(&keeper);
             self.served = Some((keeper, port));
         }
-        self.look_at_front(backends) || has_changed
+        Some(has_changed)
     }
 
     /// Call it once the table is published, so that Ready means that requests are served.
     pub fn report(&self) {
         let is_ours = self.status.install.ownership(&self.stored.status) == Ownership::Ours;
-        self.steward.see(is_ours.then(|| Sight { upkeep: self.upkeep(), plan: self.plan() }));
-        let invalid = self.stored.declared.as_ref().err();
-        if invalid.is_none() && (self.backend.is_none() || self.awaits_front()) {
+        self.steward.see(if is_ours { self.sights() } else { Vec::new() });
+        if let Some((keeper, _)) = &self.served {
+            keeper.service.counters.front_bypassed.store(self.front_has_selector(), Relaxed);
+        }
+        let is_loading = self.declared.is_some() && (self.backend.is_none() || self.awaits_front());
+        if is_loading || self.specs.verdict == Verdict::Pending {
             return;
         }
+        let refusal = self.refusal();
         let backend_fault = self.backend.as_ref().and_then(|backend| backend.fault.as_ref());
         let front_fault = self.front_fault();
         let ports = self.backend.as_ref().map_or(&[][..], |backend| &backend.ports).iter();
         let has_rival =
             self.neighbour_fault.as_ref().is_some_and(|it| it.reason == Reason::ScalerConflict);
+        // The callers of a front that an edit names still go past wakegate.
+        let awaits_adoption = refusal.is_some_and(|it| it.reason == Reason::FrontNotAdoptable);
         let in_charge_since = self.status.in_charge_since();
         self.status.found(Findings {
             generation: self.stored.generation,
@@ -214,8 +310,12 @@ impl Entry {
                 .map(|(label, port)| PortSpec { name: label.clone(), protocol: port.protocol })
                 .collect(),
             front: self.front_status(),
-            sees_all_traffic: front_fault.is_none() && !has_rival,
-            fault: invalid
+            sees_all_traffic: front_fault.is_none() && !has_rival && !awaits_adoption,
+            adopted_front: self.fronting.adopted.clone(),
+            former_fronts: self.former_fronts().cloned().collect(),
+            bypassed_front: self.bypassed_front().cloned(),
+            last_good: self.specs.to_store(),
+            fault: refusal
                 .or(backend_fault)
                 .or(self.award.conflict.as_ref())
                 .cloned()
@@ -229,34 +329,35 @@ impl Entry {
         }
     }
 
-    fn plan(&self) -> Option<Plan> {
-        let (declared, backend, install) =
-            (self.declared.as_ref()?, self.backend.as_ref()?, &self.status.install);
-        let record = LeaveRecord {
-            install: install.id.clone(),
+    fn sights(&self) -> Vec<Sight> {
+        let record = self.record().filter(|_| !self.is_departing);
+        let mut sights = self.front_sights(record.as_ref());
+        let plan = record.and_then(|record| self.plan_without_front(record));
+        sights.extend(plan.map(|plan| Sight { plan: Some(plan), upkeep: None }));
+        sights
+    }
+
+    fn record(&self) -> Option<LeaveRecord> {
+        let declared = self.declared.as_ref()?;
+        let ports = self.front_status().into_iter().flat_map(|front| front.ports);
+        let scale = declared.scale.as_ref().filter(|scale| scale.by == ScaledBy::Wakegate);
+        Some(LeaveRecord {
+            install: self.status.install.id.clone(),
             activation: self.stored.id.name.clone(),
             backend: declared.front.as_ref().map(|_| declared.service.clone()),
-            ports: self
-                .front_status()
-                .into_iter()
-                .flat_map(|front| front.ports)
-                .map(|it| it.port)
-                .collect(),
-            workload: declared
-                .scale
-                .as_ref()
-                .filter(|scale| scale.by == ScaledBy::Wakegate)
-                .map(|scale| scale.target.clone()),
+            ports: ports.map(|it| it.port).collect(),
+            workload: scale.map(|scale| scale.target.clone()),
             replicas: self.stored.status.restore_replicas,
-        };
-        let (facts, front) = match declared.front {
-            Some(_) => self.front_sight().map(|(facts, front)| (facts, Some(front)))?,
-            None => (backend.facts.clone(), None),
-        };
+        })
+    }
+
+    /// With no front, the Service that lists the pods carries the record.
+    fn plan_without_front(&self, record: LeaveRecord) -> Option<Plan> {
+        let declared = self.declared.as_ref().filter(|it| it.front.is_none())?;
+        let facts = self.backend.as_ref()?.facts.clone();
         let stored = facts.as_ref().and_then(|facts| facts.leave.as_deref());
-        let is_done = front.is_none() && stored == Some(&record);
-        let has_work = !is_done && (record.is_needed() || stored.is_some());
-        let holder = self.named(declared.record_holder());
-        has_work.then_some(Plan { holder, facts, record, front })
+        let has_work = stored != Some(&record) && (record.is_needed() || stored.is_some());
+        let holder = self.named(&declared.service);
+        has_work.then_some(Plan { holder, facts, record, front: None })
     }
 }

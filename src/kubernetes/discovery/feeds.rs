@@ -9,13 +9,15 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::control::CallError;
 use crate::kubernetes::activation::Stored;
 use crate::kubernetes::api::{Cluster, call};
 use crate::kubernetes::backend::{Facts, Record, ServiceFacts, ServiceName, SliceFacts};
+use crate::kubernetes::scale;
 use crate::kubernetes::store::LookupId;
 use crate::kubernetes::watch::{Event, Watched, Watcher, deliver};
 use crate::metrics;
-use crate::model::Backoff;
+use crate::model::{Backoff, Fault, ServiceId, WorkloadRef};
 use crate::tasks::{Owned, Tasks};
 
 const LOOKUP_RETRY: Backoff = Backoff::millis(200, 10_000);
@@ -24,6 +26,7 @@ pub enum Input {
     Activation(Event<Box<Stored>>),
     Service(News<ServiceFacts>),
     Slice(News<SliceFacts>),
+    Workload(ServiceId, Box<WorkloadRef>, Result<(), Fault>),
 }
 
 pub enum News<T> {
@@ -91,6 +94,29 @@ impl Feeds {
     pub fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> Owned {
         let version = self.last_slice_event.lock().clone();
         self.look_up(service, id, version, Input::Slice)
+    }
+
+    /// Reads a workload's count and tells how that went, until it succeeds or is dropped.
+    pub fn check_workload(&self, id: &ServiceId, target: &WorkloadRef) -> Owned {
+        let (cluster, inputs) = (self.cluster.clone(), self.inputs.clone());
+        let (id, target) = (id.clone(), target.clone());
+        self.tasks.spawn_owned("look-up", async move {
+            let tell = |outcome| {
+                let input = Input::Workload(id.clone(), target.clone().into(), outcome);
+                deliver(inputs.clone(), Some(input))
+            };
+            for failures in 1..=u32::MAX {
+                let turn = cluster.background_calls.acquire().await;
+                let read = scale::read(&cluster, &id.namespace, &target).await;
+                drop(turn);
+                match read {
+                    Ok(_) => return tell(Ok(())).await,
+                    Err(CallError::Fault(fault)) => tell(Err(fault)).await,
+                    Err(error) => tracing::warn!(service = %id, "cannot read {target}: {error}"),
+                }
+                tokio::time::sleep(LOOKUP_RETRY.jittered(failures)).await;
+            }
+        })
     }
 
     /// Fetches the objects of one Service, trying until it succeeds or is dropped.

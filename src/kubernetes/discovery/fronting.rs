@@ -1,74 +1,75 @@
-//! The part of an Activation's entry that concerns its front.
+//! The part of an Activation's entry that concerns its fronts.
+//!
+//! A front that the spec no longer names leads here for as long as it is annotated for the
+//! Activation. The new name may be a typo, and the old front's callers must still wake the workload.
 
 use std::sync::Arc;
 
 use super::entry::{Backends, Entry};
+use super::front_ports::FrontPorts;
+use super::sweep::MarkedFront;
+use crate::kubernetes::activation::Declared;
 use crate::kubernetes::backend::{Manager, ServiceFacts, ServiceName, SliceFacts};
-use crate::kubernetes::crd::{FrontPort, FrontStatus};
-use crate::kubernetes::front::doors::{Hall, OpenDoors};
-use crate::kubernetes::front::numbers::Applicant;
-use crate::kubernetes::front::{Pairing, counterpart};
-use crate::kubernetes::install::Ownership;
-use crate::kubernetes::steward::{FrontSight, Upkeep};
-use crate::model::{Fault, Name, Reason};
+use crate::kubernetes::front::Pairing;
+use crate::kubernetes::leave::LeaveRecord;
+use crate::kubernetes::steward::{FrontSight, Plan, Sight, Upkeep};
+use crate::model::{Condition, Fault, Name, Reason};
 
 #[derive(Default)]
 pub struct Fronting {
-    /// Unknown until the front has been looked at.
-    seen: Option<Seen>,
-    /// Its port numbers, if it applied for any.
-    numbers: Option<Result<FrontStatus, Fault>>,
-    doors: OpenDoors,
+    marked: Vec<MarkedFront>,
+    /// The front that the spec names and those that are marked, once they have been looked at.
+    seen: Vec<Seen>,
+    /// The latest front that somebody else made.
+    pub adopted: Option<Name>,
+    /// The latest front that was seen with the record of how to leave.
+    taken_over: Option<Name>,
+    pub ports: FrontPorts,
 }
 
-struct Seen {
+pub(super) struct Seen {
+    name: Name,
     facts: Option<Arc<ServiceFacts>>,
     slices: Vec<Arc<SliceFacts>>,
-    fault: Option<Fault>,
+    pub fault: Option<Fault>,
 }
 
 impl Seen {
     fn our_slice(&self) -> Option<&Arc<SliceFacts>> {
-        self.slices.iter().find(|it| matches!(it.manager, Manager::Wakegate { .. }))
+        self.slices.iter().find(|it| it.is_ours())
     }
 }
 
 impl Entry {
-    fn front_name(&self) -> Option<&Name> {
+    pub(super) fn front_name(&self) -> Option<&Name> {
         self.declared.as_ref()?.front.as_ref()
     }
 
-    /// Returns whether that changes its right to port numbers.
-    pub(super) fn look_at_front(&mut self, backends: &Backends) -> bool {
-        let seen = self.declared.as_ref().and_then(|declared| {
-            let name = self.named(declared.front.as_ref()?);
-            let facts = backends.services.get(&name)?.facts().next().cloned();
-            let slices = backends.slices.get(&name)?.facts().cloned().collect();
-            let backend = self.backend.as_ref()?.facts.as_deref();
-            let pairing = backend.map(|backend| Pairing {
-                activation: &self.stored.id.name,
-                backend_name: &declared.service,
-                backend,
-                front_name: &name.name,
-                front: facts.as_deref(),
-            });
-            let fault = match self.status.install.replica {
-                Some(_) => pairing.and_then(|pairing| pairing.check().err()),
-                None => Some(
-                    Reason::FrontUnavailable
-                        .because("a front needs wakegate to run in the cluster, with --install"),
-                ),
-            };
-            Some(Seen { facts, slices, fault })
-        });
-        let is_usable =
-            |seen: &Option<Seen>| seen.as_ref().is_some_and(|seen| seen.fault.is_none());
-        is_usable(&std::mem::replace(&mut self.fronting.seen, seen))
-            != is_usable(&self.fronting.seen)
+    fn front(&self) -> Option<&Seen> {
+        self.fronting.seen.iter().find(|it| Some(&it.name) == self.front_name())
     }
 
-    pub(super) fn awaits_front(&self) -> bool {
-        self.front_name().is_some() && self.fronting.seen.is_none()
+    /// Returns whether they differ from those that it had.
+    pub(super) fn set_marked_fronts(&mut self, marked: Vec<MarkedFront>) -> bool {
+        std::mem::replace(&mut self.fronting.marked, marked) != self.fronting.marked
+    }
+
+    pub(super) fn marked_fronts(&self) -> impl Iterator<Item = &Name> {
+        self.fronting.marked.iter().map(|it| &it.name)
+    }
+
+    /// The fronts that the spec no longer names, and that go on leading here.
+    pub(super) fn former_fronts(&self) -> impl Iterator<Item = &Name> {
+        let spec = self.declared.as_ref().filter(|it| it.front.is_some());
+        let kept =
+            self.fronting.marked.iter().filter(move |it| {
+                it.is_offered && spec.is_some_and(|spec| spec.service == it.backend)
+            });
+        kept.map(|it| &it.name).filter(|name| Some(*name) != self.front_name())
+    }
+
+    pub(super) fn keeps_former_front(&self, name: &str) -> bool {
+        self.former_fronts().any(|it| **it == *name)
     }
 
     /// The front that its status records. It may be one that the spec no longer names.
@@ -76,79 +77,109 @@ impl Entry {
         Some(self.named(&self.stored.status.front.as_ref()?.name.parse().ok()?))
     }
 
-    /// `is_marked`: the recorded front has yet to be handed back, so its callers still come to us.
-    /// Returns the front that the numbers are for.
-    pub fn applicant(&self, is_marked: bool) -> Option<(String, Applicant<'_>)> {
-        if self.status.install.ownership(&self.stored.status) == Ownership::Theirs {
-            return None;
+    /// That front, and the Service that it stands for.
+    pub(super) fn recorded_pairing(&self) -> Option<(&Name, &Name)> {
+        let recorded = self.recorded_front()?;
+        let marked = self.fronting.marked.iter().find(|it| it.name == recorded.name)?;
+        Some((&marked.name, &marked.backend))
+    }
+
+    /// Judges a Service as a front for `spec`. `None` until it has been read.
+    pub(super) fn look_at(
+        &self,
+        name: &Name,
+        spec: Option<&Declared>,
+        backends: &Backends,
+    ) -> Option<Seen> {
+        let service = self.named(name);
+        let facts = backends.services.get(&service)?.facts().next().cloned();
+        let slices = backends.slices.get(&service)?.facts().cloned().collect();
+        let fault = match spec {
+            _ if self.status.install.replica.is_none() => Some(
+                Reason::FrontUnavailable
+                    .because("a front needs wakegate to run in the cluster, with --install"),
+            ),
+            _ if facts.is_none() && self.fronting.adopted.as_ref() == Some(name) => {
+                Some(Reason::ServiceNotFound.because(format_args!(
+                    "Service {name} does not exist, and wakegate does not create a front that was somebody else's; create it again"
+                )))
+            }
+            Some(spec) => {
+                let backend = backends.services.get(&self.named(&spec.service))?.facts().next();
+                let pairing = backend.map(|backend| Pairing {
+                    activation: &self.stored.id.name,
+                    backend_name: &spec.service,
+                    backend,
+                    front_name: name,
+                    front: facts.as_deref(),
+                });
+                pairing.and_then(|pairing| pairing.check().err())
+            }
+            None => None,
+        };
+        Some(Seen { name: name.clone(), facts, slices, fault })
+    }
+
+    /// Returns whether that changes its right to port numbers.
+    pub(super) fn look_at_fronts(&mut self, backends: &Backends) -> bool {
+        let former = self.marked_fronts().filter(|it| Some(*it) != self.front_name());
+        let names = self.front_name().into_iter().chain(former);
+        let seen = names.filter_map(|it| self.look_at(it, self.declared.as_deref(), backends));
+        let seen = seen.collect();
+        let before = (self.usable_fronts().count(), self.awaits_front());
+        self.fronting.seen = seen;
+        self.fronting.seen.shrink_to_fit();
+        if let Some((name, facts)) =
+            self.front().and_then(|it| Some((it.name.clone(), it.facts.clone()?)))
+        {
+            if self.is_recorded_on(&facts) {
+                self.fronting.taken_over = Some(name.clone());
+            }
+            match facts.is_ours {
+                true => _ = self.fronting.adopted.take_if(|it| *it == name),
+                false => self.fronting.adopted = Some(name),
+            }
         }
-        let recorded = self.stored.status.front.as_ref();
-        let offered = self.fronting.numbers.iter().flatten().next().map_or(&[][..], |it| &it.ports);
-        let is_usable = !self.is_departing()
-            && self.fronting.seen.as_ref().is_some_and(|it| it.fault.is_none());
-        let wanted = self
-            .front_name()
-            .filter(|_| is_usable)
-            .zip(self.backend.as_ref().filter(|it| !it.ports.is_empty()));
-        let (name, labels) = match (wanted, recorded) {
-            (Some((name, backend)), _)
-                if !is_marked || recorded.is_none_or(|it| *it.name == **name) =>
-            {
-                (name.to_string(), backend.ports.iter().map(|(label, _)| label.clone()).collect())
-            }
-            (_, Some(kept)) if is_marked || self.awaits_front() => {
-                (kept.name.clone(), kept.ports.iter().map(|port| port.name.clone()).collect())
-            }
-            _ => return None,
-        };
-        let recorded = recorded.map_or(&[][..], |front| &front.ports);
-        Some((name, Applicant { id: &self.stored.id, labels, recorded, offered }))
+        before != (self.usable_fronts().count(), self.awaits_front())
     }
 
-    /// Returns whether they differ from those that it had.
-    pub fn set_numbers(&mut self, numbers: Option<Result<FrontStatus, Fault>>) -> bool {
-        std::mem::replace(&mut self.fronting.numbers, numbers) != self.fronting.numbers
+    pub(super) fn usable_fronts(&self) -> impl Iterator<Item = &Seen> {
+        self.fronting.seen.iter().filter(|it| self.is_usable(it))
     }
 
-    pub(super) fn front_status(&self) -> Option<FrontStatus> {
-        self.fronting.numbers.clone()?.ok()
+    fn is_usable(&self, front: &Seen) -> bool {
+        let is_wanted = Some(&front.name) == self.front_name()
+            || (front.facts.is_some() && self.keeps_former_front(&front.name));
+        is_wanted && front.fault.is_none()
     }
 
-    /// The numbers that are both recorded and still its own. Only these may be listened on.
-    fn settled_ports(&self) -> impl Iterator<Item = &FrontPort> {
-        let is_ours = self.status.install.ownership(&self.stored.status) == Ownership::Ours;
-        let given = self.fronting.numbers.iter().flatten().flat_map(|front| &front.ports);
-        let recorded = self.stored.status.front.as_ref().filter(|_| is_ours);
-        given.filter(move |port| recorded.is_some_and(|front| front.ports.contains(port)))
+    pub(super) fn awaits_front(&self) -> bool {
+        self.front_name().is_some() && self.front().is_none()
     }
 
-    /// Returns whether nothing is left that only time can mend.
-    pub fn open_doors(&mut self, hall: &mut Hall<'_>) -> bool {
-        let Some((keeper, _)) = &self.served else { return true };
-        let mut doors = std::mem::take(&mut self.fronting.doors);
-        let ports = self.backend.as_ref().map_or(&[][..], |backend| &backend.ports);
-        let lead = |it: &FrontPort| {
-            (it.port, ports.iter().find(|(label, _)| *label == it.name).map(|it| &it.1))
-        };
-        let all_are_open =
-            doors.follow(&self.settled_ports().map(lead).collect(), &keeper.service, hall);
-        self.fronting.doors = doors;
-        all_are_open && !matches!(self.fronting.numbers, Some(Err(_)))
+    /// Another Activation may name the same front.
+    fn is_recorded_on(&self, front: &ServiceFacts) -> bool {
+        front.leave.as_ref().is_some_and(|it| {
+            it.activation == self.stored.id.name && it.install == self.status.install.id
+        })
     }
 
-    pub fn close_doors(&mut self, hall: &mut Hall<'_>) {
-        self.fronting.doors.close(&self.stored.id, hall, |_| true);
+    pub(super) fn front_has_selector(&self) -> bool {
+        self.front().and_then(|it| it.facts.as_ref()).is_some_and(|it| it.selector.is_some())
     }
 
-    pub fn has_doors(&self) -> bool {
-        !self.fronting.doors.is_empty()
+    /// The front, if it led to wakegate and has been given a selector since.
+    pub(super) fn bypassed_front(&self) -> Option<&Name> {
+        let taken_over = self.fronting.taken_over.as_ref();
+        taken_over.filter(|it| Some(*it) == self.front_name() && self.front_has_selector())
     }
 
-    /// Whether its front sends callers to this replica.
-    pub fn lists_this_replica(&self) -> bool {
-        let address = self.status.install.replica.as_ref().map(|replica| replica.address);
-        let slice = self.fronting.seen.as_ref().and_then(Seen::our_slice);
-        slice.is_some_and(|slice| slice.endpoints.iter().any(|it| Some(it.address) == address))
+    /// How its fronts list this replica: `Ready` if any of them sends new callers here.
+    pub fn listing_of_this_replica(&self) -> Option<Condition> {
+        let address = self.status.install.replica.as_ref()?.address;
+        let slices = self.fronting.seen.iter().filter_map(Seen::our_slice);
+        let own = slices.flat_map(|it| &it.endpoints).filter(|it| it.address == address);
+        own.map(|it| it.condition).min()
     }
 
     /// Whatever keeps the front's callers, or some of them, from coming through wakegate.
@@ -158,7 +189,7 @@ impl Entry {
             Reason::FrontPending
                 .because(format_args!("Service {name} does not lead to wakegate yet"))
         };
-        let Some(seen) = &self.fronting.seen else { return Some(pending()) };
+        let Some(seen) = self.front() else { return Some(pending()) };
         let is_published = seen.our_slice().is_some_and(|slice| !slice.endpoints.is_empty())
             && !seen.slices.iter().any(|slice| matches!(slice.manager, Manager::Kubernetes { .. }));
         let is_foreign = |slice: &Arc<SliceFacts>| {
@@ -167,40 +198,39 @@ impl Entry {
         let bypass = || {
             seen.slices.iter().any(is_foreign).then(|| Reason::FrontPending.because(format_args!("Service {name} has an EndpointSlice of its own, which leads callers past wakegate; delete it")))
         };
-        let no_numbers = || self.fronting.numbers.clone()?.err();
         seen.fault
             .clone()
-            .or_else(no_numbers)
+            .or_else(|| self.fronting.ports.shortage.clone())
             .or_else(bypass)
             .or_else(|| (!is_published).then(pending))
     }
 
-    /// Whatever else is wrong, a slice of ours must not go on listing replicas that are gone.
-    pub(super) fn upkeep(&self) -> Option<Upkeep> {
-        let seen = self.fronting.seen.as_ref()?;
-        let (slice, front) = (seen.our_slice()?.clone(), seen.facts.as_ref()?);
-        // Another Activation may name the same front.
-        front.leave.as_ref().filter(|it| {
-            it.activation == self.stored.id.name && it.install == self.status.install.id
-        })?;
-        Some(Upkeep { front: self.named(self.front_name()?), front_uid: front.uid.clone()?, slice })
+    pub(super) fn front_sights(&self, record: Option<&LeaveRecord>) -> Vec<Sight> {
+        let sight = |front| Sight {
+            upkeep: self.upkeep(front),
+            plan: record.and_then(|record| self.plan(front, record)),
+        };
+        self.fronting.seen.iter().map(sight).collect()
     }
 
-    pub(super) fn front_sight(&self) -> Option<(Option<Arc<ServiceFacts>>, FrontSight)> {
-        let seen = self.fronting.seen.as_ref().filter(|seen| seen.fault.is_none())?;
+    /// Whatever else is wrong, a slice of ours must not go on listing replicas that are gone.
+    fn upkeep(&self, front: &Seen) -> Option<Upkeep> {
+        let facts = front.facts.as_ref().filter(|it| self.is_recorded_on(it))?;
+        let slice = front.our_slice()?.clone();
+        Some(Upkeep { front: self.named(&front.name), front_uid: facts.uid.clone()?, slice })
+    }
+
+    fn plan(&self, front: &Seen, record: &LeaveRecord) -> Option<Plan> {
         let backend_ports = self.backend.as_ref()?.facts.as_ref()?.ports.clone();
-        self.front_status()
-            .filter(|status| Some(&*status.name) == self.front_name().map(|it| &**it))?;
-        let numbers = seen.facts.as_ref().and_then(|front| {
-            let number = |port| {
-                let label = counterpart(port, &front.ports, &backend_ports)?.label();
-                Some(self.settled_ports().find(|it| it.name == label)?.port)
-            };
-            front.ports.iter().map(|port| Some((port.name.clone(), number(port)?))).collect()
-        });
-        Some((
-            seen.facts.clone(),
-            FrontSight { backend_ports, numbers, slices: seen.slices.clone() },
-        ))
+        self.front_status().filter(|status| {
+            self.is_usable(front) && Some(&*status.name) == self.front_name().map(|it| &**it)
+        })?;
+        let numbers = front.facts.as_ref().and_then(|it| self.slice_ports(it, &backend_ports));
+        Some(Plan {
+            holder: self.named(&front.name),
+            facts: front.facts.clone(),
+            record: record.clone(),
+            front: Some(FrontSight { backend_ports, numbers, slices: front.slices.clone() }),
+        })
     }
 }

@@ -6,7 +6,10 @@
 mod announced;
 mod entry;
 mod feeds;
+mod front_ports;
 mod fronting;
+mod last_good;
+mod neighbours;
 mod publish;
 mod rounds;
 mod sweep;
@@ -31,7 +34,7 @@ use super::watch::Event;
 use super::{DomainRule, FrontLimits, StartError};
 use crate::clock;
 use crate::control::Control;
-use crate::model::{Moment, ServiceId};
+use crate::model::{Condition, Moment, ServiceId};
 use crate::proxy::Doors;
 use crate::tasks::Owned;
 
@@ -63,8 +66,9 @@ pub struct Discovery {
 
     doors: Doors,
     numbers: Numbers,
-    /// The Activations whose fronts list this replica.
-    listed_by: HashSet<ServiceId>,
+    omits_target_ref: bool,
+    /// The Activations whose fronts list this replica, and as what.
+    listed_by: HashMap<ServiceId, Condition>,
     is_listed: watch::Sender<bool>,
     to_retry: BTreeSet<ServiceId>,
     retry_at: Moment,
@@ -103,8 +107,9 @@ impl Discovery {
             rebuild_at: Moment::START,
             unreported: BTreeSet::new(),
             doors,
+            omits_target_ref: front_limits.omits_target_ref,
             numbers: Numbers::new(front_limits),
-            listed_by: HashSet::new(),
+            listed_by: HashMap::new(),
             is_listed,
             to_retry: BTreeSet::new(),
             retry_at: Moment::NEVER,
@@ -143,13 +148,17 @@ impl Discovery {
             | Input::Slice(News::Watched(Event::CannotList(error))) => return refusal(error),
             Input::Service(News::Watched(event)) => {
                 self.has_listed_services |= matches!(event, Event::ListDone);
-                for id in self.sweep.take_in(&event, &self.install) {
-                    self.routes_are_stale = true;
-                    if self.entries.get(&id).is_some_and(|entry| entry.is_departing()) {
-                        self.remove(&id);
-                    }
+                let recorded = self.sweep.take_in(&event, &self.install);
+                let changed = self.backends.services.apply(event);
+                recorded.into_iter().for_each(|(id, is_gone)| self.follow_record(id, is_gone));
+                changed
+            }
+            Input::Workload(id, target, outcome) => {
+                if let Some(entry) = self.entries.get_mut(&id) {
+                    entry.specs.checked_workload(&target, outcome);
+                    self.join(id);
                 }
-                self.backends.services.apply(event)
+                return Ok(());
             }
             Input::Slice(News::Watched(event)) => {
                 self.has_listed_slices |= matches!(event, Event::ListDone);
@@ -171,6 +180,16 @@ impl Discovery {
             }
         }
         Ok(())
+    }
+
+    /// The record of how to leave has changed on one of the Activation's Services.
+    fn follow_record(&mut self, id: ServiceId, is_gone: bool) {
+        self.routes_are_stale |= is_gone;
+        let Some(entry) = self.entries.get(&id) else { return };
+        match is_gone && entry.is_departing() && self.sweep.fronts_of(&id).is_empty() {
+            true => self.remove(&id),
+            false => self.join(id),
+        }
     }
 
     fn take_in_activation(&mut self, event: Event<Box<Stored>>) -> Result<(), StartError> {
@@ -208,26 +227,20 @@ impl Discovery {
         {
             self.remove(&id);
         }
-        let before = self.entries.get(&id).map(|it| it.services()).unwrap_or_default();
         match self.entries.get_mut(&id) {
             Some(entry) => self.routes_are_stale |= entry.update(stored),
             None => {
-                let entry = Entry::new(stored, &self.install, &self.control);
+                let entry = Entry::new(stored, &self.install, &self.control, self.omits_target_ref);
                 self.entries.insert(id.clone(), entry.into());
                 self.routes_are_stale = true;
             }
         }
-        let after = self.entries.get(&id).map(|it| it.services()).unwrap_or_default();
-        before.iter().filter(|it| !after.contains(it)).for_each(|service| self.leave(service, &id));
-        after.iter().filter(|it| !before.contains(it)).for_each(|service| self.enter(service, &id));
-        before.into_iter().chain(after).for_each(|service| self.sweep.suspect(service));
         self.join(id);
     }
 
     /// The Activation is gone, or is no longer of our class.
     fn let_go(&mut self, id: &ServiceId) {
         let Some(entry) = self.entries.get_mut(id) else { return };
-        entry.services().into_iter().for_each(|service| self.sweep.suspect(service));
         if entry.has_doors() && entry.recorded_front().is_some_and(|it| self.sweep.is_marked(&it)) {
             entry.depart();
             self.routes_are_stale = true;
@@ -239,7 +252,7 @@ impl Discovery {
 
     fn remove(&mut self, id: &ServiceId) {
         let Some(mut entry) = self.entries.remove(id) else { return };
-        for service in entry.services() {
+        for service in std::mem::take(&mut entry.watched) {
             self.leave(&service, id);
             self.sweep.suspect(service);
         }
@@ -276,9 +289,30 @@ impl Discovery {
         }
     }
 
+    /// Brings an entry into line with all that is known now.
     fn join(&mut self, id: ServiceId) {
-        if let Some(entry) = self.entries.get_mut(&id) {
-            self.routes_are_stale |= entry.join(&self.backends, &self.control);
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        self.routes_are_stale |= entry.set_marked_fronts(self.sweep.fronts_of(&id));
+        let choice = self.entries.get(&id).filter(|it| !it.is_departing());
+        let choice = choice.map(|it| it.choose(&self.backends, &self.entries));
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        if let Some(choice) = choice {
+            self.routes_are_stale |= entry.adopt(choice, &self.feeds);
+        }
+        self.routes_are_stale |= entry.join(&self.backends, &self.control);
+
+        let after = entry.services();
+        let before = std::mem::replace(&mut entry.watched, after.clone());
+        before.iter().filter(|it| !after.contains(it)).for_each(|service| self.leave(service, &id));
+        let mut is_loaded = false;
+        for service in after.iter().filter(|it| !before.contains(it)) {
+            self.enter(service, &id);
+            is_loaded |= self.backends.services.get(service).is_some();
+        }
+        before.into_iter().chain(after).for_each(|service| self.sweep.suspect(service));
+        // A Service that was just wanted and is already here brings no event.
+        if is_loaded {
+            return self.join(id);
         }
         self.unreported.insert(id);
     }

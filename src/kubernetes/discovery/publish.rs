@@ -1,16 +1,13 @@
 //! Ends a batch of events: settles what Activations compete for, and puts the result to work.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use super::Discovery;
 use super::entry::Entry;
+use super::{Discovery, neighbours};
 use crate::clock;
-use crate::kubernetes::activation::Declared;
 use crate::kubernetes::claims;
-use crate::kubernetes::crd::FrontStatus;
 use crate::kubernetes::front::doors::Hall;
-use crate::model::{Moment, Name, Reason, ServiceId};
+use crate::model::{Condition, Moment, ServiceId};
 
 /// How soon a front that found no port, or could not listen on one, is tried again.
 const RETRY_FRONTS: Duration = Duration::from_secs(10);
@@ -28,6 +25,7 @@ impl Discovery {
             if began < self.rebuild_at {
                 return;
             }
+            self.review_refused_edits();
             self.routes_are_stale = false;
             self.settle();
             self.check_neighbours();
@@ -43,7 +41,8 @@ impl Discovery {
         for id in std::mem::take(&mut self.unreported) {
             self.put_to_work(id);
         }
-        self.is_listed.send_replace(!self.listed_by.is_empty());
+        self.is_listed.send_replace(self.listed_by.values().any(|it| *it == Condition::Ready));
+        self.install.directory.lists_this_replica.send_replace(!self.listed_by.is_empty());
         self.sweep.review(&self.install, self.control.tasks(), &self.entries);
     }
 
@@ -63,9 +62,9 @@ impl Discovery {
             self.to_retry.insert(id.clone());
         }
         entry.report();
-        match entry.lists_this_replica() {
-            true => self.listed_by.insert(id),
-            false => self.listed_by.remove(&id),
+        match entry.listing_of_this_replica() {
+            Some(condition) => self.listed_by.insert(id, condition),
+            None => self.listed_by.remove(&id),
         };
     }
 
@@ -75,47 +74,18 @@ impl Discovery {
         self.unreported.append(&mut self.to_retry);
     }
 
-    /// Finds the faults that lie between the Activations of a namespace.
     fn check_neighbours(&mut self) {
-        let present = || self.entries.iter().filter(|(_, entry)| !entry.is_departing());
-        let mut scalers: HashMap<_, Vec<&Name>> = HashMap::new();
-        for (id, scale) in
-            present().filter_map(|(id, it)| Some((id, it.declared.as_ref()?.scale.as_ref()?)))
-        {
-            scalers
-                .entry((&id.namespace, &scale.target.kind, &scale.target.name))
-                .or_default()
-                .push(&id.name);
-        }
-        let fault = |id: &ServiceId, declared: &Declared| {
-            // Each would see only its own share of the traffic, and put the other's to sleep.
-            let rival = declared.scale.as_ref().and_then(|scale| {
-                let all = scalers.get(&(&id.namespace, &scale.target.kind, &scale.target.name))?;
-                let other = all.iter().find(|name| ***name != id.name)?;
-                Some(Reason::ScalerConflict.because(format_args!(
-                    "Activation {other} also names {}, so neither does more than wake it; give one Activation both the hosts and the front",
-                    scale.target
-                )))
-            });
-            let exists = |name: &&Name| {
-                self.entries.contains_key(&ServiceId {
-                    namespace: id.namespace.clone(),
-                    name: (*name).clone(),
-                })
-            };
-            rival.or_else(|| {
-                let name = declared.wake_with.iter().find(|name| !exists(name))?;
-                Some(Reason::CompanionNotFound.because(format_args!(
-                    "wakeWith names {name}, but this install serves no such Activation"
-                )))
-            })
-        };
-        let found = present()
-            .map(|(id, entry)| (id, entry, entry.declared.as_ref().and_then(|it| fault(id, it))));
-        let changes = found.filter(|(_, entry, fault)| entry.neighbour_fault != *fault);
-        for (id, fault) in changes.map(|(id, _, fault)| (id.clone(), fault)).collect::<Vec<_>>() {
+        for (id, fault) in neighbours::changed_faults(&self.entries) {
             self.entries.entry(id.clone()).and_modify(|entry| entry.neighbour_fault = fault);
             self.unreported.insert(id);
+        }
+    }
+
+    /// What kept an edit from being served may have been another Activation.
+    fn review_refused_edits(&mut self) {
+        let refused = self.entries.iter().filter(|(_, it)| it.refusal().is_some());
+        for id in refused.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.join(id);
         }
     }
 
@@ -136,8 +106,7 @@ impl Discovery {
             .into_iter();
 
         for ((entry, award), front) in entries.into_iter().zip(awards).zip(fronts) {
-            let numbers = front
-                .and_then(|name| Some(answers.next()?.map(|ports| FrontStatus { name, ports })));
+            let numbers = front.and_then(|name| Some((name, answers.next()?)));
             if entry.set_numbers(numbers) || entry.award != award {
                 entry.award = award;
                 self.unreported.insert(entry.stored.id.clone());

@@ -23,9 +23,20 @@ const RETRY: Backoff = Backoff::millis(250, 60_000);
 #[derive(Default)]
 pub struct Sweep {
     marks: HashMap<ServiceName, Mark>,
+    /// The marked Services that are fronts, by their Activations.
+    fronts: HashMap<ServiceId, Vec<MarkedFront>>,
     /// Marked Services that a list has yet to bring again.
     unlisted: BTreeSet<ServiceName>,
     suspects: BTreeSet<ServiceName>,
+}
+
+/// A front that has yet to be handed back.
+#[derive(Clone, PartialEq)]
+pub struct MarkedFront {
+    pub name: Name,
+    pub backend: Name,
+    /// It is still annotated for the Activation, and has no selector.
+    pub is_offered: bool,
 }
 
 struct Mark {
@@ -40,57 +51,80 @@ impl Sweep {
         self.marks.contains_key(service)
     }
 
+    pub fn fronts_of(&self, id: &ServiceId) -> Vec<MarkedFront> {
+        self.fronts.get(id).cloned().unwrap_or_default()
+    }
+
     pub fn published_ports(&self) -> impl Iterator<Item = u16> {
         self.marks.values().flat_map(|mark| mark.record.ports.iter().copied())
     }
 
-    /// Returns the Activations whose record has gone.
+    /// Returns the Activations whose record may have changed, each with whether it has gone.
     pub fn take_in(
         &mut self,
         event: &Event<Record<ServiceFacts>>,
         install: &Install,
-    ) -> Vec<ServiceId> {
+    ) -> Vec<(ServiceId, bool)> {
         let name = |record: &Record<_>| {
             Some(ServiceName { namespace: record.namespace.clone(), name: record.service.clone()? })
         };
-        let gone = match event {
+        let (service, facts) = match event {
             Event::ListBegan => {
                 self.unlisted = self.marks.keys().cloned().collect();
-                None
+                return Vec::new();
             }
             Event::ListDone => {
-                return std::mem::take(&mut self.unlisted)
-                    .iter()
-                    .filter_map(|it| self.unmark(it))
-                    .collect();
+                let unlisted = std::mem::take(&mut self.unlisted);
+                return unlisted.iter().filter_map(|it| Some((self.unmark(it)?.0, true))).collect();
             }
-            Event::Listed(record) | Event::Applied(record) => name(record).and_then(|service| {
-                self.unlisted.remove(&service);
-                let facts = record.facts.as_ref().ok()?;
-                let Some(record) = facts.leave.as_ref().filter(|it| it.install == install.id)
-                else {
-                    return self.unmark(&service);
-                };
-                let task = self
-                    .marks
-                    .remove(&service)
-                    .filter(|it| it.record == *record)
-                    .and_then(|it| it.task);
-                let is_bypassed = record.backend.is_some() && facts.selector.is_some();
-                self.marks
-                    .insert(service.clone(), Mark { record: record.clone(), is_bypassed, task });
-                self.suspects.insert(service);
-                None
-            }),
-            Event::Deleted(record) => name(record).and_then(|service| self.unmark(&service)),
-            Event::InTouch | Event::OutOfTouch | Event::CannotList(_) => None,
+            Event::Listed(record) | Event::Applied(record) => (name(record), Some(&record.facts)),
+            Event::Deleted(record) => (name(record), None),
+            Event::InTouch | Event::OutOfTouch | Event::CannotList(_) => return Vec::new(),
         };
-        gone.into_iter().collect()
+        let Some(service) = service else { return Vec::new() };
+        self.unlisted.remove(&service);
+        let Ok(facts) = facts.map(Result::as_ref).transpose() else { return Vec::new() };
+        let record = facts.and_then(|it| it.leave.as_ref()).filter(|it| it.install == install.id);
+        let (former_id, former) = self.unmark(&service).unzip();
+        let id = facts.zip(record).map(|(facts, record)| {
+            let task = former.filter(|it| it.record == *record).and_then(|it| it.task);
+            self.mark(service, facts, record, task)
+        });
+        let gone = former_id.filter(|it| Some(it) != id.as_ref());
+        gone.map(|id| (id, true)).into_iter().chain(id.map(|id| (id, false))).collect()
     }
 
-    fn unmark(&mut self, service: &ServiceName) -> Option<ServiceId> {
-        let name = self.marks.remove(service)?.record.activation.clone();
-        Some(ServiceId { namespace: service.namespace.clone(), name })
+    fn mark(
+        &mut self,
+        service: ServiceName,
+        facts: &ServiceFacts,
+        record: &Arc<LeaveRecord>,
+        task: Option<Owned>,
+    ) -> ServiceId {
+        let id =
+            ServiceId { namespace: service.namespace.clone(), name: record.activation.clone() };
+        let is_bypassed = record.backend.is_some() && facts.selector.is_some();
+        if let Some(backend) = record.backend.clone() {
+            let is_offered = !is_bypassed && facts.front_for.as_deref() == Some(&id.name);
+            let fronts = self.fronts.entry(id.clone()).or_default();
+            let index = fronts.partition_point(|it| it.name < service.name);
+            fronts.insert(index, MarkedFront { name: service.name.clone(), backend, is_offered });
+        }
+        self.marks.insert(service.clone(), Mark { record: record.clone(), is_bypassed, task });
+        self.suspects.insert(service);
+        id
+    }
+
+    fn unmark(&mut self, service: &ServiceName) -> Option<(ServiceId, Mark)> {
+        let mark = self.marks.remove(service)?;
+        let name = mark.record.activation.clone();
+        let id = ServiceId { namespace: service.namespace.clone(), name };
+        let mut fronts = self.fronts.remove(&id).unwrap_or_default();
+        fronts.retain(|it| it.name != service.name);
+        if !fronts.is_empty() {
+            self.fronts.insert(id.clone(), fronts);
+        }
+        Some((id, mark))
     }
 
     /// Its Activation has changed or gone.
@@ -111,8 +145,7 @@ impl Sweep {
                 name: mark.record.activation.clone(),
             };
             let entry = entries.get(&id).map(Box::as_ref);
-            let stands = entry
-                .is_some_and(|it| !it.is_departing() && it.stored.stands_behind(&service.name));
+            let stands = entry.is_some_and(|it| it.stands_behind(&service.name));
             if stands && !mark.is_bypassed {
                 mark.task = None;
             } else if mark.task.is_none() {

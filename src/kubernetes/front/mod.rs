@@ -5,8 +5,11 @@
 pub mod doors;
 pub mod numbers;
 pub mod objects;
+mod obstacle;
 
-use super::backend::{Exposure, ServiceFacts, ServicePort};
+pub use obstacle::Obstacle;
+
+use super::backend::{ServiceFacts, ServicePort};
 use crate::model::{Fault, Name, Reason};
 
 /// Names the Activation that a Service is the front of. It is also the owner's consent.
@@ -40,10 +43,8 @@ impl Pairing<'_> {
             Err(Reason::FrontNotAdoptable.because(format_args!("Service {front_name} {what}")))
         };
         let annotate = format!("annotate it {FRONT_FOR}={activation}");
-        match (&front.exposure, &front.front_for, front.selector.is_some()) {
-            (Exposure::Headless, ..) => refuse("is headless, so it cannot lead to wakegate's ports; give it a cluster IP".into()),
-            (Exposure::NodeLocal, ..) => refuse("has the traffic policy Local, but wakegate does not run on every node; set it to Cluster".into()),
-            (Exposure::ExternalName, ..) => refuse("is of type ExternalName; make it a ClusterIP Service".into()),
+        match (&front.obstacle, &front.front_for, front.selector.is_some()) {
+            (Some(obstacle), ..) => refuse(obstacle.to_string()),
             (_, Some(other), _) if **other != ***activation => refuse(format!("is the front of Activation {other}")),
             (_, None, true) => refuse(format!("already exists; to let wakegate adopt it, {annotate} and remove its selector")),
             (_, None, false) => refuse(format!("already exists; to let wakegate adopt it, {annotate}")),

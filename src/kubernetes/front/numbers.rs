@@ -12,11 +12,15 @@ use crate::kubernetes::crd::FrontPort;
 use crate::model::{Fault, Moment, Name, Reason, ServiceId};
 
 const REST: Duration = Duration::from_secs(600);
+/// OpenShift blocks connections to these, the ports of its machine config server.
+const BLOCKED: [u16; 2] = [22623, 22624];
 
 #[derive(Clone)]
 pub struct Limits {
     pub range: RangeInclusive<u16>,
     pub per_namespace: usize,
+    /// Whether the slices must not name the replicas' pods.
+    pub omits_target_ref: bool,
 }
 
 pub struct Numbers {
@@ -30,9 +34,15 @@ pub struct Applicant<'a> {
     pub id: &'a ServiceId,
     pub labels: Vec<String>,
     /// What status records.
-    pub recorded: &'a [FrontPort],
+    pub recorded: Vec<FrontPort>,
     /// What it was given last time, which may still be on its way into status.
-    pub offered: &'a [FrontPort],
+    pub offered: Vec<FrontPort>,
+}
+
+/// An applicant that cannot have all the numbers that it needs keeps those that it has.
+pub struct Grant {
+    pub ports: Vec<FrontPort>,
+    pub shortage: Option<Fault>,
 }
 
 impl Numbers {
@@ -55,12 +65,12 @@ impl Numbers {
         applicants: &[Applicant<'_>],
         published: impl Iterator<Item = u16>,
         now: Moment,
-    ) -> Vec<Result<Vec<FrontPort>, Fault>> {
+    ) -> Vec<Grant> {
         let mut taken = HashSet::new();
         let mut given: Vec<_> = applicants.iter().map(|it| vec![None; it.labels.len()]).collect();
         for recorded_first in [true, false] {
             for (applicant, given) in applicants.iter().zip(&mut given) {
-                let known = if recorded_first { applicant.recorded } else { applicant.offered };
+                let known = if recorded_first { &applicant.recorded } else { &applicant.offered };
                 for (label, given) in applicant.labels.iter().zip(given).filter(|it| it.1.is_none())
                 {
                     let port = known.iter().find(|it| it.name == *label).map(|it| it.port);
@@ -71,31 +81,35 @@ impl Numbers {
         }
         // Also those that are on their way out of a status: replicas still listen on them.
         taken.extend(
-            applicants.iter().flat_map(|it| it.recorded).map(|it| it.port).chain(published),
+            applicants.iter().flat_map(|it| &it.recorded).map(|it| it.port).chain(published),
         );
-        let mut counts: HashMap<&Name, usize> = HashMap::new();
+        let mut counts: HashMap<Name, usize> = HashMap::new();
         for (applicant, given) in applicants.iter().zip(&given) {
-            *counts.entry(&applicant.id.namespace).or_default() += given.iter().flatten().count();
+            *counts.entry(applicant.id.namespace.clone()).or_default() +=
+                given.iter().flatten().count();
         }
         let is_resting = |port: &u16| self.resting.get(port).is_some_and(|(_, until)| now < *until);
         let range = (self.first_choice..=*self.limits.range.end())
             .chain(*self.limits.range.start()..self.first_choice);
-        let mut free = range.filter(|port| !taken.contains(port) && !is_resting(port));
+        let mut free = range
+            .filter(|port| !taken.contains(port) && !is_resting(port) && !BLOCKED.contains(port));
         let complete = |(applicant, given): (&Applicant<'_>, Vec<Option<u16>>)| {
             let missing = given.iter().filter(|port| port.is_none()).count();
-            let count = counts.get_mut(&applicant.id.namespace);
-            match count
-                .filter(|count| missing == 0 || **count + missing <= self.limits.per_namespace)
-            {
-                Some(count) => *count += missing,
-                None => return Err(self.namespace_is_full()),
-            }
-            let ports = applicant.labels.iter().zip(given).map(|(label, port)| {
-                Some(FrontPort { name: label.clone(), port: port.or_else(|| free.next())? })
+            let count = counts.entry(applicant.id.namespace.clone()).or_default();
+            let fits = *count + missing <= self.limits.per_namespace;
+            let ports = applicant.labels.iter().zip(given).filter_map(|(label, port)| {
+                let port = port.or_else(|| fits.then(|| free.next())?)?;
+                Some(FrontPort { name: label.clone(), port })
             });
-            ports.collect::<Option<_>>().ok_or_else(|| {
-                Reason::FrontUnavailable.because("wakegate has no port free; widen --front-ports")
-            })
+            let ports: Vec<_> = ports.collect();
+            let short = applicant.labels.len() - ports.len();
+            *count += missing - short;
+            let shortage = (short > 0).then(|| match fits {
+                true => Reason::FrontUnavailable
+                    .because("wakegate has no port free; widen --front-ports"),
+                false => self.namespace_is_full(),
+            });
+            Grant { ports, shortage }
         };
         applicants.iter().zip(given).map(complete).collect()
     }
@@ -131,18 +145,19 @@ mod tests {
         let applicants = parts.each_ref().map(|(id, recorded)| Applicant {
             id,
             labels: vec!["http".into()],
-            recorded,
-            offered: &[],
+            recorded: recorded.clone(),
+            offered: Vec::new(),
         });
         numbers
             .settle(&applicants, std::iter::empty(), now)
             .into_iter()
-            .map(|it| it.ok().map(|it| it[0].port))
+            .map(|it| it.ports.first().map(|it| it.port))
             .collect()
     }
 
     fn numbers() -> Numbers {
-        Numbers { first_choice: 100, ..Numbers::new(Limits { range: 100..=102, per_namespace: 2 }) }
+        let limits = Limits { range: 100..=102, per_namespace: 2, omits_target_ref: false };
+        Numbers { first_choice: 100, ..Numbers::new(limits) }
     }
 
     #[test]

@@ -6,12 +6,14 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{self, Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
 use super::FRONT_FOR;
 use crate::kubernetes::backend::{
     MANAGER, SERVICE_LABEL, SERVICE_MANAGER_LABEL, SLICE_MANAGER_LABEL, ServiceName, ServicePort,
 };
+use crate::kubernetes::leases::ReplicaInfo;
 use crate::model::{Name, PortName};
 
 /// The `targetPort` of a front's ports.
@@ -46,6 +48,7 @@ pub fn service_ports(ports: &[ServicePort]) -> Vec<v1::ServicePort> {
     let convert = |port: &ServicePort| v1::ServicePort {
         name: Some(port.name.to_string()).filter(|name| !name.is_empty()),
         port: port.number,
+        target_port: Some(IntOrString::String(TARGET_PORT.to_owned())),
         app_protocol: port.app_protocol.clone(),
         ..v1::ServicePort::default()
     };
@@ -57,11 +60,33 @@ pub fn slice_name(front: &Name) -> String {
     format!("{front}-wakegate")
 }
 
+/// Gives [`TARGET_PORT`] to each port whose `targetPort` is a number.
+pub fn name_targets(ports: &mut [v1::ServicePort]) {
+    for port in
+        ports.iter_mut().filter(|it| !matches!(it.target_port, Some(IntOrString::String(_))))
+    {
+        port.target_port = Some(IntOrString::String(TARGET_PORT.to_owned()));
+    }
+}
+
+/// One replica, as the slice controller would list its pod.
+pub fn endpoint(address: IpAddr, replica: ReplicaInfo, is_ready: bool) -> Endpoint {
+    let (ready, serving, terminating) = (Some(is_ready), Some(true), Some(!is_ready));
+    Endpoint {
+        addresses: vec![address.to_string()],
+        conditions: Some(EndpointConditions { ready, serving, terminating }),
+        target_ref: replica.pod,
+        node_name: replica.placement.node,
+        zone: replica.placement.zone,
+        ..Endpoint::default()
+    }
+}
+
 pub struct Listing<'a> {
     pub front: &'a ServiceName,
     pub front_uid: &'a str,
     pub is_ipv6: bool,
-    pub replicas: &'a [IpAddr],
+    pub endpoints: &'a [Endpoint],
     pub ports: &'a [(PortName, u16)],
 }
 
@@ -76,13 +101,6 @@ pub fn slice(listing: &Listing<'_>) -> EndpointSlice {
         uid: listing.front_uid.to_owned(),
         ..OwnerReference::default()
     }]);
-    let ready =
-        EndpointConditions { ready: Some(true), serving: Some(true), terminating: Some(false) };
-    let endpoint = |address: &IpAddr| Endpoint {
-        addresses: vec![address.to_string()],
-        conditions: Some(ready.clone()),
-        ..Endpoint::default()
-    };
     let port = |(name, number): &(PortName, u16)| EndpointPort {
         name: Some(name.to_string()),
         port: Some((*number).into()),
@@ -91,7 +109,7 @@ pub fn slice(listing: &Listing<'_>) -> EndpointSlice {
     EndpointSlice {
         metadata,
         address_type: if listing.is_ipv6 { "IPv6" } else { "IPv4" }.to_owned(),
-        endpoints: listing.replicas.iter().map(endpoint).collect(),
+        endpoints: listing.endpoints.to_vec(),
         ports: Some(listing.ports.iter().map(port).collect()),
     }
 }

@@ -3,6 +3,7 @@
 //! A Lease counts as expired when this process has seen no change to it for the failover time, so
 //! no two clocks are ever compared.
 
+mod directory;
 mod election;
 pub(super) mod object;
 
@@ -18,8 +19,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub use directory::{Directory, ReplicaInfo};
 pub use object::{Card, retire};
 
+use self::directory::Placement;
 use super::api::{ApiError, call_within, creating};
 use super::install::{Install, InstallName};
 use super::watch::{Event, Watcher};
@@ -33,6 +36,8 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// A silent replica holds back every sleep. Its Lease goes with its Pod, or else after this.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(300);
+/// How long a leader that exits may take to leave the fronts. Its Lease lasts longer than this.
+const UNLIST_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Leases {
     api: Api<Lease>,
@@ -40,6 +45,7 @@ pub struct Leases {
     install: Arc<Install>,
     fleet: Arc<Fleet>,
     leaving: CancellationToken,
+    placement: Mutex<Placement>,
     seen: Mutex<Seen>,
     changed: Notify,
 }
@@ -75,6 +81,7 @@ impl Leases {
             install,
             fleet,
             leaving,
+            placement: Mutex::default(),
             seen: Mutex::default(),
             changed: Notify::new(),
         };
@@ -89,15 +96,30 @@ impl Leases {
             std::future::ready(())
         });
         let watch = watcher.with_labels(object::selector(&self.card.install)).run();
-        exiting
-            .run_until_cancelled(async { tokio::join!(watch, self.stay_alive(), self.contend()) })
-            .await;
+        let locate = async {
+            if let Some(found) = Placement::find(&self.install.cluster, &self.card).await {
+                *self.placement.lock() = found;
+            }
+        };
+        let work = async { tokio::join!(watch, locate, self.stay_alive(), self.contend()) };
+        exiting.run_until_cancelled(work).await;
+        self.unlist().await;
         // If these fail, the others go on after the failover time.
         let own_name = self.card.lease_name();
         let delete = async {
             call_within(CALL_TIMEOUT, self.api.delete(&own_name, &DeleteParams::default())).await
         };
         let _ = tokio::join!(self.resign(), delete);
+    }
+
+    /// The last replica to exit has no successor to take it out of the fronts.
+    async fn unlist(&self) {
+        let directory = &self.install.directory;
+        if self.install.writes() {
+            directory.replicas.send_modify(|all| drop(all.remove(&self.card.address.ip())));
+            let mut is_listed = directory.lists_this_replica.subscribe();
+            let _ = tokio::time::timeout(UNLIST_WITHIN, is_listed.wait_for(|it| !it)).await;
+        }
     }
 
     async fn stay_alive(&self) {
@@ -115,7 +137,7 @@ impl Leases {
     }
 
     async fn renew_own(&self) -> Result<(), ApiError> {
-        let lease = self.card.lease(self.leaving.is_cancelled());
+        let lease = self.card.lease(self.leaving.is_cancelled(), self.placement.lock().clone());
         let (name, params, patch) =
             (lease.name_any(), PatchParams::default(), Patch::Merge(&lease));
         match call_within(CALL_TIMEOUT, self.api.patch(&name, &params, &patch)).await {
@@ -185,6 +207,11 @@ impl Leases {
             );
         }
         if seen.has_listed {
+            let now = clock::now();
+            let live = seen.replicas.values().filter(|it| !it.has_expired(now));
+            let live = live.filter_map(|it| object::replica(&it.lease)).collect();
+            let replicas = &self.install.directory.replicas;
+            replicas.send_if_modified(|known| std::mem::replace(known, live) != *known);
             self.fleet.set_roster(Roster {
                 peers: seen.peers().collect(),
                 coordinator: seen.coordinator.clone(),

@@ -1,11 +1,12 @@
 //! What the Leases hold.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -13,6 +14,7 @@ use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
+use super::directory::{Placement, ReplicaInfo};
 use crate::fleet::{FAILOVER, Peer};
 use crate::kubernetes::api::{ApiError, Cluster, call, unless_gone};
 use crate::kubernetes::install::InstallName;
@@ -21,6 +23,8 @@ use crate::model::{Moment, Name};
 const INSTALL_LABEL: &str = "wakegate.dev/install";
 const ADDRESS: &str = "wakegate.dev/peer-address";
 const CERTIFICATE: &str = "wakegate.dev/certificate";
+const NODE: &str = "wakegate.dev/node";
+const ZONE: &str = "wakegate.dev/zone";
 const LEAVING: &str = "wakegate.dev/leaving";
 const RETIRED: &str = "wakegate.dev/retired";
 
@@ -39,15 +43,18 @@ impl Card {
         format!("{}-replica-{}", self.install.name, self.pod)
     }
 
-    pub fn lease(&self, is_leaving: bool) -> Lease {
+    pub fn lease(&self, is_leaving: bool, placement: Placement) -> Lease {
         let mut lease = lease(&self.install, self.lease_name(), Some(&self.pod));
         let annotations = [
             (ADDRESS, self.address.to_string()),
             (CERTIFICATE, BASE64_STANDARD.encode(&self.certificate)),
             (LEAVING, is_leaving.to_string()),
         ];
+        let placement = [(NODE, placement.node), (ZONE, placement.zone)];
+        let placement = placement.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        let annotations = annotations.into_iter().chain(placement);
         lease.metadata.annotations =
-            Some(annotations.map(|(key, value)| (key.to_owned(), value)).into());
+            Some(annotations.map(|(key, value)| (key.to_owned(), value)).collect());
         lease.metadata.owner_references = self.pod_uid.clone().map(|uid| {
             let (api_version, kind, name) =
                 ("v1".to_owned(), "Pod".to_owned(), self.pod.to_string());
@@ -127,6 +134,21 @@ pub fn peer(lease: &Lease, renewed: Moment) -> Option<Peer> {
         is_leaving: is_leaving(lease),
         renewed,
     })
+}
+
+pub fn replica(lease: &Lease) -> Option<(IpAddr, ReplicaInfo)> {
+    let annotation = |key| lease.annotations().get(key).cloned();
+    let address: SocketAddr = annotation(ADDRESS)?.parse().ok()?;
+    let pod = lease.owner_references().iter().find(|it| it.kind == "Pod");
+    let pod = pod.map(|pod| ObjectReference {
+        kind: Some(pod.kind.clone()),
+        namespace: lease.namespace(),
+        name: Some(pod.name.clone()),
+        uid: Some(pod.uid.clone()),
+        ..ObjectReference::default()
+    });
+    let placement = Placement { node: annotation(NODE), zone: annotation(ZONE) };
+    Some((address.ip(), ReplicaInfo { pod, placement, is_leaving: is_leaving(lease) }))
 }
 
 /// Tells the running replicas to stop writing, and removes the leader's Lease. The mark is on each

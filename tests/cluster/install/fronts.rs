@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::support::release::Release;
+use super::support::each;
+use super::support::release::{Release, Replica};
 use super::support::shop::{self, Shop};
 use super::support::trickle::Trickle;
 use crate::harness::caller::{self, served_by};
@@ -15,7 +16,16 @@ async fn a_live_service_is_adopted_without_failing_a_request() {
     let release = Release::install().await;
     let shop = Shop::without_activation(1).await;
     let namespace = &shop.namespace;
-    namespace.apply(&[shop::service("shop")]).await;
+    let mut service = shop::service("shop");
+    let ports = service["spec"]["ports"].as_array_mut().unwrap();
+    ports.push(json!({"name": "metrics", "port": 81, "targetPort": 81}));
+    let backend = json!({"spec": {"ports": ports}});
+    namespace.kubectl(&format!("patch service/app --patch {backend}")).await;
+    let deploy = async || {
+        let mut apply = namespace.command("apply --server-side --filename -");
+        command::run(&mut apply, &service.to_string()).await.unwrap();
+    };
+    deploy().await;
     shop.until_routed().await;
     let front = shop.front().await;
     let trickle = Trickle::start(front);
@@ -42,6 +52,56 @@ async fn a_live_service_is_adopted_without_failing_a_request() {
 
     shop.until_replicas(0).await;
     assert_eq!(served_by(&caller::get(front, "/").await), shop.journal.pods()[1].name);
+
+    // The next deploy meets no conflict, and is told of.
+    namespace.until("service/shop", ".spec.ports[1].targetPort", "wakegate").await;
+    deploy().await;
+    eventually("a Warning", async || {
+        namespace.kubectl("events --types Warning").await.contains("FrontBypassed").then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_renamed_port_a_typo_and_a_restart_fail_no_request() {
+    let release = Release::install().await;
+    let shop = Shop::open(&release, 1, json!({})).await;
+    let namespace = &shop.namespace;
+    let trickle = Trickle::start(shop.front().await);
+    trickle.until_steady().await;
+
+    let rename = json!([{"op": "replace", "path": "/spec/ports/0/name", "value": "web"}]);
+    namespace.kubectl(&format!("patch service/app --type json --patch {rename}")).await;
+    namespace.until("service/shop", ".spec.ports[0].name", "web").await;
+    eventually("the former name to go", async || {
+        (each(&namespace.get("endpointslice/shop-wakegate").await["ports"]).count() == 1)
+            .then_some(())
+    })
+    .await;
+
+    namespace.apply(&[shop::activation(&release.class, json!({"service": "ap"}))]).await;
+    shop.until_reason("ServiceNotFound").await;
+    let old = release.replicas().await;
+    release.upgrade(json!({"podAnnotations": {"version": "next"}})).await;
+    release.until_gone(&old).await;
+    trickle.until_steady().await;
+    trickle.all_served().await;
+    until_listed_as_pods(&shop, &release).await;
+}
+
+/// Waits until the front lists the replicas' pods and nodes, and nothing else.
+async fn until_listed_as_pods(shop: &Shop, release: &Release) {
+    let replicas = release.replicas().await;
+    eventually("the front to name the replicas' pods and nodes", async || {
+        let slice = shop.namespace.get("endpointslice/shop-wakegate").await;
+        let is_listed = |replica: &Replica| {
+            each(&slice["endpoints"])
+                .any(|it| it["targetRef"]["name"] == replica.name && it["nodeName"] == replica.node)
+        };
+        (each(&slice["endpoints"]).count() == replicas.len() && replicas.iter().all(is_listed))
+            .then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -59,6 +119,7 @@ async fn a_one_namespace_install_serves_that_namespace_and_has_no_rights_elsewhe
     shop.namespace.apply(&[shop::activation("", spec)]).await;
     shop.until_fronted_by(&release.replicas().await).await;
     assert_eq!(caller::get(shop.front().await, "/").await.status(), 200);
+    until_listed_as_pods(&shop, &release).await;
     shop.until_replicas(0).await;
 
     release.uninstall().await;

@@ -78,13 +78,18 @@ impl App {
         self.api.find("endpointslices", &self.namespace, &format!("{FRONT}-wakegate"))
     }
 
-    /// Waits until the front lists these replicas and no others, and returns where the first listens.
+    pub fn front_endpoints(&self) -> Vec<Value> {
+        self.front_slice().and_then(|it| it["endpoints"].as_array().cloned()).unwrap_or_default()
+    }
+
+    /// Waits until these replicas and no others are ready in the front, and returns where the first listens.
     pub async fn is_fronted_by(&self, replicas: &[&Replica]) -> SocketAddr {
         let mut addresses: Vec<_> = replicas.iter().map(|replica| replica.ip).collect();
         addresses.sort();
         let listed = || -> Option<Vec<IpAddr>> {
             let endpoints = self.front_slice()?["endpoints"].as_array()?.clone();
-            endpoints.iter().map(|it| it["addresses"][0].as_str()?.parse().ok()).collect()
+            let ready = endpoints.iter().filter(|it| it["conditions"]["ready"] != false);
+            ready.map(|it| it["addresses"][0].as_str()?.parse().ok()).collect()
         };
         eventually(&format!("the front lists {addresses:?}"), async || {
             listed().as_ref() == Some(&addresses)

@@ -57,6 +57,8 @@ struct State {
     store: Store,
     calls: Vec<Call>,
     faults: Vec<(Verb, &'static str, Fault)>,
+    /// The fields of status that the CRD does not know.
+    pruned: &'static [&'static str],
     healed: CancellationToken,
     watches: Watches,
     /// The body of every watch so far, with its resource.
@@ -157,6 +159,11 @@ impl Api {
         self.edit(|state| state.faults.push((verb, target, fault)));
     }
 
+    /// Drops these fields from every write of status, as an older CRD does.
+    pub fn prune_status(&self, fields: &'static [&'static str]) {
+        self.edit(|state| state.pruned = fields);
+    }
+
     /// Spares new calls, while those that hang go on hanging.
     pub fn stop_injecting(&self) {
         self.edit(|state| state.faults.clear());
@@ -199,7 +206,10 @@ impl Api {
     async fn answer(self, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map(|body| body.to_bytes());
-        let call = Call::parse(&head, body.as_deref().unwrap_or_default());
+        let mut call = Call::parse(&head, body.as_deref().unwrap_or_default());
+        if let Some(status) = call.body.get_mut("status").and_then(Value::as_object_mut) {
+            status.retain(|field, _| !self.state.borrow().pruned.contains(&field.as_str()));
+        }
         if body.is_err() {
             return respond(&call, Err(StatusCode::BAD_REQUEST));
         }

@@ -1,0 +1,184 @@
+//! Chooses the spec to serve: the latest, unless it has a fault that the last good one has not.
+//!
+//! The last good spec is stored in status, so a replica that starts later makes the same choice.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::entry::{Backends, Entry};
+use super::feeds::Feeds;
+use super::neighbours;
+use crate::kubernetes::activation::{Declared, Stored};
+use crate::kubernetes::crd::LastGood;
+use crate::model::{Fault, ServiceId, WorkloadRef};
+use crate::tasks::Owned;
+
+#[derive(Default)]
+pub struct Specs {
+    /// With its generation.
+    good: Option<(i64, Arc<Declared>)>,
+    /// Stands in for it while none is stored.
+    recovered: Option<Arc<Declared>>,
+    workload: Option<WorkloadCheck>,
+    pub verdict: Verdict,
+}
+
+/// What has become of the latest spec.
+#[derive(Clone, Default, PartialEq)]
+pub enum Verdict {
+    /// Something that it names has yet to be read.
+    #[default]
+    Pending,
+    Served,
+    Refused(Fault),
+}
+
+/// A read of the workload that an edit names.
+struct WorkloadCheck {
+    target: WorkloadRef,
+    outcome: Option<Result<(), Fault>>,
+    _task: Owned,
+}
+
+/// How much of a spec's traffic a fault costs.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Severity {
+    None,
+    Front,
+    Backend,
+    Invalid,
+}
+
+pub struct Choice {
+    verdict: Verdict,
+    /// Whether the latest spec leads to pods.
+    has_backend: bool,
+    recovered: Option<Arc<Declared>>,
+    /// The workload to read before the latest spec may be served.
+    workload: Option<WorkloadRef>,
+}
+
+impl Specs {
+    /// Takes the stored spec if it is later than the one known here.
+    pub fn take_in(&mut self, stored: &LastGood) {
+        if self.good.as_ref().is_none_or(|(generation, _)| *generation < stored.generation)
+            && let Some(declared) = Declared::parse(&stored.spec)
+        {
+            self.good = Some((stored.generation, declared));
+        }
+    }
+
+    pub fn to_store(&self) -> Option<LastGood> {
+        let (generation, declared) = self.good.as_ref()?;
+        Some(LastGood { generation: *generation, spec: declared.source.to_string() })
+    }
+
+    pub fn fallback(&self) -> Option<&Arc<Declared>> {
+        self.good.as_ref().map(|(_, declared)| declared).or(self.recovered.as_ref())
+    }
+
+    pub fn checked_workload(&mut self, target: &WorkloadRef, outcome: Result<(), Fault>) {
+        if let Some(check) = self.workload.as_mut().filter(|it| it.target == *target) {
+            check.outcome = Some(outcome);
+        }
+    }
+
+    /// Returns the spec to serve from now on, unless it stays the same.
+    pub fn adopt(
+        &mut self,
+        choice: Choice,
+        stored: &Stored,
+        feeds: &Feeds,
+    ) -> Option<Arc<Declared>> {
+        let Choice { verdict, has_backend, recovered, workload } = choice;
+        let running = self.workload.take().filter(|it| Some(&it.target) == workload.as_ref());
+        self.workload = running.or_else(|| {
+            let target = workload?;
+            let _task = feeds.check_workload(&stored.id, &target);
+            Some(WorkloadCheck { target, outcome: None, _task })
+        });
+        (self.verdict, self.recovered) = (verdict, recovered);
+        let latest = stored.declared.as_ref().ok().cloned();
+        match self.verdict {
+            Verdict::Served if has_backend => {
+                self.good = latest.clone().map(|it| (stored.generation.unwrap_or(0), it));
+                latest
+            }
+            Verdict::Served => latest,
+            Verdict::Pending | Verdict::Refused(_) => self.fallback().cloned().or(latest),
+        }
+    }
+}
+
+impl Entry {
+    pub(super) fn choose(
+        &self,
+        backends: &Backends,
+        entries: &BTreeMap<ServiceId, Box<Entry>>,
+    ) -> Choice {
+        let good = self.specs.good.as_ref().map(|(_, declared)| declared);
+        let mut choice =
+            Choice { verdict: Verdict::Served, has_backend: true, recovered: None, workload: None };
+        let assessed = match &self.stored.declared {
+            Ok(latest) if Some(latest) == good => return choice,
+            Ok(latest) => self.assess(latest, backends),
+            Err(invalid) => Some((Severity::Invalid, Some(invalid.clone()))),
+        };
+        let Some((severity, fault)) = assessed else {
+            let recovered = self.specs.recovered.clone();
+            return Choice { verdict: Verdict::Pending, recovered, ..choice };
+        };
+        choice.has_backend = severity < Severity::Backend;
+        if good.is_none() && severity > Severity::None {
+            choice.recovered = self.recover();
+        }
+        let fallback = good.or(choice.recovered.as_ref());
+        let former = fallback.map(|it| self.assess(it, backends).map(|(severity, _)| severity));
+        choice.verdict = match (fault, former, fallback.zip(self.stored.declared.as_ref().ok())) {
+            (Some(fault), ..) if severity == Severity::Invalid => Verdict::Refused(fault),
+            (Some(_), Some(None), _) => Verdict::Pending,
+            (Some(fault), Some(Some(former)), _) if severity > former => Verdict::Refused(fault),
+            // There is nothing left to protect.
+            (_, Some(Some(Severity::Backend)), _) | (.., None) => Verdict::Served,
+            (.., Some((fallback, latest))) => {
+                choice.workload =
+                    latest.target().filter(|it| Some(*it) != fallback.target()).cloned();
+                let fault = neighbours::fault_of_edit(&self.stored.id, fallback, latest, entries);
+                fault.map_or_else(|| self.judge(choice.workload.as_ref()), Verdict::Refused)
+            }
+        };
+        choice
+    }
+
+    fn judge(&self, new_target: Option<&WorkloadRef>) -> Verdict {
+        let Some(target) = new_target else { return Verdict::Served };
+        let check = self.specs.workload.as_ref().filter(|it| it.target == *target);
+        match check.and_then(|it| it.outcome.clone()) {
+            None => Verdict::Pending,
+            Some(Ok(())) => Verdict::Served,
+            Some(Err(fault)) => Verdict::Refused(fault),
+        }
+    }
+
+    /// The worst fault that its Services show. `None` until they have been read.
+    fn assess(&self, spec: &Declared, backends: &Backends) -> Option<(Severity, Option<Fault>)> {
+        let backend_fault = self.resolve(spec, backends)?.fault;
+        let front_fault = match &spec.front {
+            Some(front) => self.look_at(front, Some(spec), backends)?.fault,
+            None => None,
+        };
+        Some(match (backend_fault, front_fault) {
+            (Some(fault), _) => (Severity::Backend, Some(fault)),
+            (None, Some(fault)) => (Severity::Front, Some(fault)),
+            (None, None) => (Severity::None, None),
+        })
+    }
+
+    /// Pieces together what was served, if that was not stored: by an older release or CRD.
+    fn recover(&self) -> Option<Arc<Declared>> {
+        let front = self.recorded_pairing();
+        let was_served = front.is_some() || self.stored.status.ports.is_some();
+        let recovered = was_served.then(|| self.stored.mend(front))?;
+        recovered.filter(|it| Ok(it) != self.stored.declared.as_ref())
+    }
+}
