@@ -13,7 +13,8 @@ use kube::ResourceExt;
 use kube::api::{DynamicObject, Patch};
 use serde_json::{Value, json};
 
-use super::plan::{Handover, Plan};
+use super::plan::{Handover, Plan, ports};
+use super::protocols;
 use crate::kubernetes::{FRONT_FOR, Facts, Selector, SliceFacts, Stored, call, creating, patching};
 use crate::model::{Condition, Name, Reason};
 use crate::operator::session::{self, REACTION, Session, list, poll};
@@ -35,7 +36,7 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
         ));
     }
     if let Some(handover) = &plan.handover {
-        create_backend(session, name, handover).await?;
+        write_backend(session, name, handover, existing.is_some()).await?;
     }
     if existing.is_some() {
         say!("Activation {name} exists, and is kept as it is.");
@@ -48,7 +49,7 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
         say!("Created Activation {name}.");
     }
     let Some(handover) = &plan.handover else {
-        expect(session, name, None, &[]).await?;
+        say_protocols(&expect(session, name, None, &[]).await?);
         say!("wakegate serves its hosts. Requests sent straight to Service {name} do not wake it.");
         return Ok(());
     };
@@ -59,7 +60,8 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
     patch_front(session, handover, json!(name), Value::Null).await?;
     say!("Took the selector off Service {name}; waiting for wakegate to publish it.");
     let passing = [Reason::FrontNotAdoptable, Reason::FrontPending];
-    if let Err(error) = expect(session, name, None, &passing).await {
+    let published = expect(session, name, None, &passing).await;
+    if let Err(error) = published.map(|activation| say_protocols(&activation)) {
         let restored =
             patch_front(session, handover, Value::Null, json!(handover.selector.labels()));
         return Err(match restored.await {
@@ -73,15 +75,34 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-async fn create_backend(session: &Session, front: &Name, handover: &Handover) -> Result<()> {
+/// `is_ours`: the Activation already names the Service, so an earlier run made it.
+async fn write_backend(
+    session: &Session,
+    front: &Name,
+    handover: &Handover,
+    is_ours: bool,
+) -> Result<()> {
     let name: Name = handover.backend.name_any().parse().map_err(cannot("name the Service"))?;
     let api = session.api::<Service>();
     let existing = found(call(api.get(&name)).await);
-    let ports = |service: &Service| service.spec.as_ref().and_then(|spec| spec.ports.clone());
     match existing.map_err(session.failed(format!("read Service {name}")))? {
         Some(it)
             if Selector::of(&it).as_ref() == Some(&handover.selector)
                 && ports(&it) == ports(&handover.backend) => {}
+        Some(it) if is_ours => {
+            let mut selector = json!(handover.selector.labels());
+            for key in Selector::of(&it).iter().flat_map(|it| it.labels().keys()) {
+                // A label that is no longer wanted is merged as null.
+                selector[key] = selector[key].take();
+            }
+            let patch = Patch::Merge(json!({
+                "metadata": {"resourceVersion": it.resource_version()},
+                "spec": {"selector": selector, "ports": ports(&handover.backend)},
+            }));
+            let patched = call(api.patch(&name, &patching(), &patch)).await;
+            patched.map_err(session.failed(format!("change Service {name}")))?;
+            say!("Gave Service {name} the selector and ports of Service {front}.");
+        }
         Some(_) => {
             return Err(unable!(
                 "Service {name} already exists, with another selector or other ports"
@@ -95,7 +116,6 @@ async fn create_backend(session: &Session, front: &Name, handover: &Handover) ->
     }
     let caught_up = poll(REACTION, async || {
         let (old, new) = (ready_pods(session, front).await?, ready_pods(session, &name).await?);
-        // A front that an earlier run gave back may still list wakegate's replicas as well.
         Ok((old.is_empty() || !new.is_disjoint(&old)).then_some(new.len()))
     });
     let count = caught_up.await?.ok_or_else(|| {
@@ -108,7 +128,8 @@ async fn create_backend(session: &Session, front: &Name, handover: &Handover) ->
 async fn ready_pods(session: &Session, service: &Name) -> Result<BTreeSet<IpAddr>> {
     let slices = list(&session.api::<EndpointSlice>(), SliceFacts::selector(service)).await;
     let slices = slices.map_err(session.failed("list EndpointSlices"))?.into_iter();
-    let endpoints = slices.flat_map(|slice| SliceFacts::of(slice).endpoints);
+    let endpoints =
+        slices.map(SliceFacts::of).filter(|it| !it.is_ours()).flat_map(|it| it.endpoints);
     Ok(endpoints.filter(|it| it.condition == Condition::Ready).map(|it| it.address).collect())
 }
 
@@ -118,7 +139,7 @@ async fn expect(
     name: &Name,
     wanted: Option<Reason>,
     passing: &[Reason],
-) -> Result<()> {
+) -> Result<Stored> {
     let is_in = |activation: &Stored, reasons: &[Reason]| {
         let fault = session::fault(activation);
         fault.is_some_and(|fault| reasons.iter().any(|it| fault.reason == format!("{it:?}")))
@@ -133,8 +154,12 @@ async fn expect(
         (_, Some(fault)) if !is_in(&activation, wanted.as_slice()) => {
             Err(unable!("wakegate reports {}: {}", fault.reason, fault.message))
         }
-        _ => Ok(()),
+        _ => Ok(activation),
     }
+}
+
+fn say_protocols(activation: &Stored) {
+    activation.status.ports.iter().flatten().for_each(|it| say!("{}", protocols::describe(it)));
 }
 
 /// One write, so that the consent and the selector never disagree.

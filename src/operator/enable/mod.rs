@@ -3,10 +3,12 @@
 mod announce;
 mod apply;
 mod plan;
+mod protocols;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Api;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -16,7 +18,9 @@ use self::plan::Plan;
 use super::session::{Session, list};
 use super::terminal::{self, say};
 use super::{Result, cannot, found, unable};
-use crate::kubernetes::{FRONT_FOR, Selector, call, read_scale, template_labels};
+use crate::kubernetes::{
+    FRONT_FOR, Selector, TARGET_PORT, call, check_scale_down, read_scale, template_labels,
+};
 use crate::model::{HostPattern, Name, Timeout, WorkloadRef};
 
 pub struct Enable {
@@ -52,11 +56,25 @@ pub async fn enable(session: &Session, options: &Enable) -> Result<()> {
         }
         None => find_workload(session, &selector).await?,
     };
-    let plan = Plan::new(options, namespace, service, selector, &workload)?;
+    check_scale_down(&session.cluster, namespace, &workload)
+        .await
+        .map_err(cannot("use that workload"))?;
+    let pod = protocols::pod_template(session, &workload).await.unwrap_or_else(|error| {
+        terminal::remark(format!("Note: the pods' probes were not looked at: {error}"));
+        None
+    });
+    if service_has_placeholder(&service) {
+        return Err(unable!(
+            "Service {name} has a selector, but also the targetPort {TARGET_PORT} of a front; give it the pods' ports"
+        ));
+    }
+    let ports = protocols::find(&service, pod.as_ref(), !options.hosts.is_empty());
+    let plan = Plan::new(options, namespace, service, selector, &workload, &ports)?;
     warn_of_policies(session).await;
     if options.apply {
         return apply::apply(session, &plan).await;
     }
+    ports.iter().for_each(|it| terminal::remark(protocols::describe(&it.port)));
     Ok(plan.yaml()?.lines().try_for_each(terminal::print)?)
 }
 
@@ -64,6 +82,11 @@ async fn read_service(session: &Session, name: &Name) -> Result<Service> {
     let service = found(call(session.api::<Service>().get(name)).await);
     let service = service.map_err(session.failed(format!("read Service {name}")))?;
     service.ok_or_else(|| unable!("namespace {} has no Service {name}", session.namespace))
+}
+
+fn service_has_placeholder(service: &Service) -> bool {
+    let mut ports = plan::ports(service).iter();
+    ports.any(|it| matches!(&it.target_port, Some(IntOrString::String(it)) if it == TARGET_PORT))
 }
 
 async fn find_workload(session: &Session, selector: &Selector) -> Result<WorkloadRef> {

@@ -6,8 +6,9 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Enable;
+use super::protocols::Finding;
 use crate::kubernetes::crd::Activation;
-use crate::kubernetes::{FRONT_FOR, Selector};
+use crate::kubernetes::{FRONT_FOR, Obstacle, Selector, name_targets};
 use crate::model::{Name, WorkloadRef};
 use crate::operator::{Result, cannot, unable};
 
@@ -35,12 +36,18 @@ impl Plan {
         service: Service,
         selector: Selector,
         workload: &WorkloadRef,
+        ports: &[Finding],
     ) -> Result<Self> {
         let name = options.service.clone();
         let scale = json!({"target": workload, "idleAfter": options.idle_after.to_string()});
         let mut spec = json!({"service": name, "scale": scale});
         if !options.hosts.is_empty() {
             spec["hosts"] = options.hosts.iter().map(ToString::to_string).collect();
+        }
+        let stated: Vec<_> =
+            ports.iter().filter(|it| it.needs_stating).map(|it| &it.port).collect();
+        if !stated.is_empty() {
+            spec["ports"] = json!(stated);
         }
         if let Some(class) = &options.class {
             spec["className"] = json!(class);
@@ -79,7 +86,7 @@ impl Handover {
         let (name, spec) = (front.name_any(), front.spec.clone().unwrap_or_default());
         if let Some(obstacle) = obstacle(&spec) {
             return Err(unable!(
-                "Service {name} {obstacle}, so it cannot be a front; change that, or use --no-front with --host"
+                "Service {name} cannot be a front: it {obstacle}. Or use --no-front with --host"
             ));
         }
         let stem = &name[..name.floor_char_boundary(LONGEST_SERVICE_NAME - SUFFIX.len())];
@@ -100,6 +107,15 @@ impl Handover {
         Ok(Self { front, selector, backend })
     }
 
+    /// The front's ports once it has no selector. With several, no `targetPort` may be a number.
+    fn front_ports(&self) -> Vec<ServicePort> {
+        let mut ports = ports(&self.front).to_vec();
+        if ports.len() > 1 {
+            name_targets(&mut ports);
+        }
+        ports
+    }
+
     /// The front as it belongs in Git: without what the cluster filled in.
     fn front_manifest(&self, activation: &Name) -> Value {
         let ObjectMeta { name, namespace, labels, annotations, .. } = self.front.metadata.clone();
@@ -115,6 +131,7 @@ impl Handover {
             ip_family_policy: None,
             internal_traffic_policy: None,
             session_affinity: None,
+            ports: Some(self.front_ports()),
             ..spec
         });
         let mut manifest = json!(Service { metadata, spec, status: None });
@@ -124,21 +141,12 @@ impl Handover {
     }
 }
 
-/// What would lose traffic, or change where it goes, if the Service led to wakegate.
-fn obstacle(spec: &ServiceSpec) -> Option<&'static str> {
-    let is = |field: &Option<String>, value| field.as_deref() == Some(value);
-    let mut ports = spec.ports.iter().flatten();
-    let obstacles = [
-        (is(&spec.cluster_ip, "None"), "is headless"),
-        (is(&spec.type_, "ExternalName"), "is of type ExternalName"),
-        (
-            ports.any(|it| it.protocol.is_some() && !is(&it.protocol, "TCP")),
-            "has a UDP or SCTP port",
-        ),
-        (is(&spec.external_traffic_policy, "Local"), "has externalTrafficPolicy Local"),
-        (is(&spec.internal_traffic_policy, "Local"), "has internalTrafficPolicy Local"),
-        (is(&spec.session_affinity, "ClientIP"), "has sessionAffinity ClientIP"),
-        (spec.ip_families.as_ref().is_some_and(|all| all.len() > 1), "is dual-stack"),
-    ];
-    obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
+pub fn ports(service: &Service) -> &[ServicePort] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
+}
+
+fn obstacle(spec: &ServiceSpec) -> Option<String> {
+    let mut protocols = spec.ports.iter().flatten().flat_map(|it| &it.protocol);
+    let not_tcp = protocols.any(|it| it != "TCP").then(|| "has a UDP or SCTP port".to_owned());
+    Obstacle::of(spec).map(|it| it.to_string()).or(not_tcp)
 }

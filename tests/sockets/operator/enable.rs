@@ -93,3 +93,66 @@ async fn apply_leaves_or_restores_the_selector_if_wakegate_cannot_publish() {
     shop.refuses("enable shop --apply", "has its selector back").await;
     assert!(has_selector(&shop));
 }
+
+#[tokio::test]
+async fn apply_updates_the_service_that_it_made_after_a_deploy() {
+    let shop = shop();
+    let [_leader] = shop.api.replicas().await;
+    shop.output("enable shop --apply").await;
+    let (selector, ports) = (json!({"tier": "web"}), json!([{"port": 80, "targetPort": 9000}]));
+    shop.patch("services", json!({"spec": {"selector": selector, "ports": ports}}));
+    shop.reports("FrontNotAdoptable").await;
+
+    assert_says(&shop.output("enable shop --apply").await, &["Port 80 is served as http"]);
+    let backend = shop.api.get("services", NAMESPACE, "shop-pods");
+    assert_eq!(backend["spec"], json!({"selector": selector, "ports": ports}));
+}
+
+#[tokio::test]
+async fn it_takes_the_protocols_from_the_pods_probes_and_prints_them() {
+    let shop = shop();
+    let port = |name, number| json!({"name": name, "port": number, "targetPort": number});
+    shop.set_ports(json!([
+        port("app", 3000),
+        {"name": "vite", "port": 5173, "targetPort": "dev"},
+        port("rpc", 9000),
+        port("secure", 8443),
+        port("db", 5432),
+    ]));
+    let containers = json!([
+        {
+            "name": "app", "ports": [{"name": "dev", "containerPort": 5174}],
+            "readinessProbe": {"httpGet": {"port": 3000}},
+            "livenessProbe": {"httpGet": {"port": "dev"}},
+            "startupProbe": {"httpGet": {"port": 8443, "scheme": "HTTPS"}},
+        },
+        {"name": "rpc", "readinessProbe": {"grpc": {"port": 9000}}},
+    ]);
+    let mut web = workload("web");
+    web["spec"]["template"]["spec"] = json!({"containers": containers});
+    shop.put("apps/v1", "Deployment", web);
+
+    let enable = shop.wakegate("enable shop").spawn();
+    enable.exits_with(0).await;
+    let yaml = enable.file("stdout");
+    let documents: Vec<Value> =
+        yaml.split("---\n").map(|it| serde_saphyr::from_str(it).unwrap()).collect();
+    let stated = [("app", "http"), ("vite", "http"), ("rpc", "h2c")];
+    let stated = stated.map(|(name, protocol)| json!({"name": name, "protocol": protocol}));
+    assert_eq!(documents[1]["spec"]["ports"], json!(stated));
+    assert_eq!(documents[2]["spec"]["ports"][0]["targetPort"], "wakegate");
+    assert_says(
+        &enable.log(),
+        &["vite is served as http", "secure is served as tcp", "db is served as tcp"],
+    );
+}
+
+#[tokio::test]
+async fn it_says_why_a_stateful_set_that_deletes_its_volumes_will_not_sleep() {
+    let shop = Api::start().app("shop");
+    let mut db = workload("db");
+    db["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": "Delete"});
+    db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}}]);
+    shop.put("apps/v1", "StatefulSet", db);
+    shop.refuses("enable shop", "whenScaled").await;
+}
