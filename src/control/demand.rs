@@ -12,7 +12,7 @@ use crate::model::{Moment, Phase, ScaledBy, ServiceId};
 
 /// Questions about one service that may wait for its scaler at once.
 const MAX_QUESTIONS: usize = 16;
-/// KEDA gives up on a question after 3 s by default.
+/// The scaler may be busy with a slow call, and then KEDA gets an error.
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 /// A service's use through all replicas. It holds no point in time, so it can travel between them.
