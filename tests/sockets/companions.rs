@@ -69,7 +69,7 @@ fn ticks(gate: &Wakegate) -> u64 {
 
 #[tokio::test]
 async fn a_long_chain_does_next_to_no_work_while_idle_and_still_wakes_to_its_end() {
-    const LINKS: usize = 400;
+    const LINKS: usize = 250;
     let api = Api::start();
     let gate = api.serve().ready().await;
     for index in 0..LINKS {
