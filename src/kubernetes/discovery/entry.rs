@@ -3,7 +3,6 @@
 //! A bad edit or a deleted Service shows in the status, while the last good spec goes on serving.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::feeds::Feeds;
 use super::fronting::Fronting;
@@ -13,16 +12,15 @@ use crate::control::{Control, Keeper};
 use crate::kubernetes::activation::{Declared, Stored};
 use crate::kubernetes::backend::{ServiceFacts, ServiceName, SliceFacts};
 use crate::kubernetes::claims::{Award, Claimant};
-use crate::kubernetes::crd::{ActivationStatus, PortSpec};
-use crate::kubernetes::install::{Install, Ownership};
-use crate::kubernetes::leave::LeaveRecord;
+use crate::kubernetes::crd::ActivationStatus;
+use crate::kubernetes::install::Install;
 use crate::kubernetes::link::Link;
 use crate::kubernetes::ports::{self, Chosen};
 use crate::kubernetes::renames::Renames;
-use crate::kubernetes::status::{Findings, StatusWriter};
-use crate::kubernetes::steward::{Plan, Sight, Steward};
+use crate::kubernetes::status::StatusWriter;
+use crate::kubernetes::steward::Steward;
 use crate::kubernetes::store::Store;
-use crate::model::{Fault, HostPattern, Name, Port, Reason, ScaledBy, ServiceSpec};
+use crate::model::{Fault, HostPattern, Name, Port, Reason, ServiceSpec};
 use crate::tasks::Owned;
 
 /// The Services and slices that discovery keeps.
@@ -49,7 +47,7 @@ pub struct Entry {
     pub served: Option<(Arc<Keeper>, Port)>,
     pub(super) fronting: Fronting,
     pub(super) status: Arc<StatusWriter>,
-    steward: Arc<Steward>,
+    pub(super) steward: Arc<Steward>,
     is_departing: bool,
     _writers: Owned,
 }
@@ -211,7 +209,7 @@ impl Entry {
         Claimant { id: &self.stored.id, hosts: &self.hosts, recorded }
     }
 
-    fn held(&self) -> Vec<String> {
+    pub(super) fn held(&self) -> Vec<String> {
         self.award.hosts.iter().map(ToString::to_string).collect()
     }
 
@@ -280,84 +278,5 @@ impl Entry {
             self.served = Some((keeper, port));
         }
         Some(has_changed)
-    }
-
-    /// Call it once the table is published, so that Ready means that requests are served.
-    pub fn report(&self) {
-        let is_ours = self.status.install.ownership(&self.stored.status) == Ownership::Ours;
-        self.steward.see(if is_ours { self.sights() } else { Vec::new() });
-        if let Some((keeper, _)) = &self.served {
-            keeper.service.counters.front_bypassed.store(self.front_has_selector(), Relaxed);
-        }
-        let is_loading = self.declared.is_some() && (self.backend.is_none() || self.awaits_front());
-        if is_loading || self.specs.verdict == Verdict::Pending {
-            return;
-        }
-        let refusal = self.refusal();
-        let backend_fault = self.backend.as_ref().and_then(|backend| backend.fault.as_ref());
-        let front_fault = self.front_fault();
-        let ports = self.backend.as_ref().map_or(&[][..], |backend| &backend.ports).iter();
-        let has_rival =
-            self.neighbour_fault.as_ref().is_some_and(|it| it.reason == Reason::ScalerConflict);
-        // The callers of a front that an edit names still go past wakegate.
-        let awaits_adoption = refusal.is_some_and(|it| it.reason == Reason::FrontNotAdoptable);
-        let in_charge_since = self.status.in_charge_since();
-        self.status.found(Findings {
-            generation: self.stored.generation,
-            backend: self.declared.as_ref().map(|declared| declared.service.clone()),
-            hosts: self.held(),
-            ports: ports
-                .map(|(label, port)| PortSpec { name: label.clone(), protocol: port.protocol })
-                .collect(),
-            front: self.front_status(),
-            sees_all_traffic: front_fault.is_none() && !has_rival && !awaits_adoption,
-            adopted_front: self.fronting.adopted.clone(),
-            former_fronts: self.former_fronts().cloned().collect(),
-            bypassed_front: self.bypassed_front().cloned(),
-            last_good: self.specs.to_store(),
-            fault: refusal
-                .or(backend_fault)
-                .or(self.award.conflict.as_ref())
-                .cloned()
-                .or(front_fault)
-                .or(self.neighbour_fault.clone()),
-        });
-        if let Some((keeper, _)) =
-            self.served.as_ref().filter(|_| in_charge_since != self.status.in_charge_since())
-        {
-            keeper.nudge();
-        }
-    }
-
-    fn sights(&self) -> Vec<Sight> {
-        let record = self.record().filter(|_| !self.is_departing);
-        let mut sights = self.front_sights(record.as_ref());
-        let plan = record.and_then(|record| self.plan_without_front(record));
-        sights.extend(plan.map(|plan| Sight { plan: Some(plan), upkeep: None }));
-        sights
-    }
-
-    fn record(&self) -> Option<LeaveRecord> {
-        let declared = self.declared.as_ref()?;
-        let ports = self.front_status().into_iter().flat_map(|front| front.ports);
-        let scale = declared.scale.as_ref().filter(|scale| scale.by == ScaledBy::Wakegate);
-        Some(LeaveRecord {
-            install: self.status.install.id.clone(),
-            activation: self.stored.id.name.clone(),
-            backend: declared.front.as_ref().map(|_| declared.service.clone()),
-            ports: ports.map(|it| it.port).collect(),
-            workload: scale.map(|scale| scale.target.clone()),
-            replicas: self.stored.status.restore_replicas,
-        })
-    }
-
-    /// With no front, the Service that lists the pods carries the record.
-    fn plan_without_front(&self, record: LeaveRecord) -> Option<Plan> {
-        let declared = self.declared.as_ref().filter(|it| it.front.is_none())?;
-        let facts = self.backend.as_ref()?.facts.clone();
-        let stored = facts.as_ref().and_then(|facts| facts.leave.as_deref());
-        let has_work = stored != Some(&record) && (record.is_needed() || stored.is_some());
-        let holder = self.named(&declared.service);
-        has_work.then_some(Plan { holder, facts, record, front: None })
     }
 }

@@ -11,6 +11,7 @@ mod fronting;
 mod last_good;
 mod neighbours;
 mod publish;
+mod report;
 mod rounds;
 mod sweep;
 
