@@ -8,6 +8,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::budget::{Budgets, Resource};
 use crate::clock;
 use crate::control::Keeper;
 use crate::metrics::{ErrorCounters, Histogram, PROCESS, ServiceCounters, Watched};
@@ -38,6 +39,7 @@ pub fn render(
     text: &mut dyn Write,
     keepers: Vec<Arc<Keeper>>,
     unrouted: &ErrorCounters,
+    budgets: &Budgets,
     connections: usize,
 ) {
     let label = |keeper: Arc<Keeper>| {
@@ -48,6 +50,7 @@ pub fn render(
     let mut page = Page { text, services: &services };
     page.requests(unrouted);
     page.workloads();
+    page.budgets(budgets);
     page.process(connections);
 }
 
@@ -154,6 +157,36 @@ impl Page<'_> {
         }
     }
 
+    fn budgets(&mut self, budgets: &Budgets) {
+        let [memory, files] = [Resource::Memory, Resource::Descriptors].map(|it| budgets.of(it));
+        for (name, help, value) in [
+            (
+                "wakegate_memory_budget_bytes",
+                "The memory that wakegate keeps within.",
+                memory.capacity(),
+            ),
+            (
+                "wakegate_memory_used_bytes",
+                "How much of that is in use or promised.",
+                memory.used(),
+            ),
+            (
+                "wakegate_descriptor_budget",
+                "The file descriptors that are for callers and pods.",
+                files.capacity(),
+            ),
+            ("wakegate_descriptors_used", "How many of those are in use.", files.used()),
+        ] {
+            self.family(Kind::Gauge, name, help).sample("", "", value);
+        }
+        self.each(
+            Kind::Gauge,
+            "wakegate_service_memory_bytes",
+            "The memory that the service's connections and requests are charged for.",
+            |it| it.service.account.used(Resource::Memory),
+        );
+    }
+
     fn process(&mut self, connections: usize) {
         self.family(Kind::Gauge, "wakegate_connections", "Open connections from callers.").sample(
             "",
@@ -172,6 +205,12 @@ impl Page<'_> {
             "Access log lines and spans that were dropped.",
         )
         .sample("", "", PROCESS.telemetry_dropped.get());
+        self.family(
+            Kind::Counter,
+            "wakegate_log_lines_dropped_total",
+            "Log lines that were dropped, because standard error did not take them.",
+        )
+        .sample("", "", PROCESS.log_lines_dropped.get());
         let mut family = self.family(
             Kind::Counter,
             "wakegate_announcements_total",

@@ -18,6 +18,7 @@ use serde::Serializer;
 use tokio_util::sync::CancellationToken;
 
 use self::streamed::Body;
+use crate::budget::Budgets;
 use crate::control::Control;
 use crate::metrics::ErrorCounters;
 use crate::side_port;
@@ -31,6 +32,7 @@ pub struct Admin {
     pub control: Arc<Control>,
     /// Errors that belong to no service.
     pub errors: Arc<ErrorCounters>,
+    pub budgets: Arc<Budgets>,
     pub stopping: CancellationToken,
     pub connections: Box<dyn Fn() -> usize + Send + Sync>,
 }
@@ -80,7 +82,10 @@ impl Admin {
     fn metrics(&self) -> Body {
         let (control, errors, open) =
             (self.control.clone(), self.errors.clone(), (self.connections)());
-        streamed::body(move |text| exposition::render(text, control.keepers(), &errors, open))
+        let budgets = self.budgets.clone();
+        streamed::body(move |text| {
+            exposition::render(text, control.keepers(), &errors, &budgets, open)
+        })
     }
 
     fn state(&self) -> Body {

@@ -127,6 +127,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         if platform.listens_for_tcp() { (Vec::new(), listeners) } else { (listeners, Vec::new()) };
     let (max_connections, hold_limits) = settings.capacity.claim(settings.workers);
 
+    let budgets = hold_limits.budgets.clone();
     let control =
         Control::new(hold_limits, platform.is_replica().then(Arc::default), tasks.clone());
     let (errors, stopping) = (Arc::<ErrorCounters>::default(), CancellationToken::new());
@@ -138,6 +139,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         batching: settings.batching,
         header_timeout,
         max_connections,
+        budgets: budgets.clone(),
         trusted_proxies,
         waiting_page,
         telemetry: telemetry.clone(),
@@ -147,7 +149,13 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         Proxy::start(limits, listeners, control.table(), errors.clone(), control.synced(), tasks)
             .map_err(Error::Start)?;
     let connections = Box::new(proxy.connection_gauge());
-    let admin = Admin { control: control.clone(), errors, stopping: stopping.clone(), connections };
+    let admin = Admin {
+        control: control.clone(),
+        errors,
+        budgets,
+        stopping: stopping.clone(),
+        connections,
+    };
     tasks.spawn("admin", admin.serve(admin_listener));
     let platform = match platform {
         Platform::Local(local) => Running::Local(Local::start(*local, &control)),

@@ -1,12 +1,16 @@
 //! Where logs go and what they look like.
 
+use std::backtrace::Backtrace;
 use std::io::{self, IsTerminal};
+use std::panic::PanicHookInfo;
 
 use clap::{Args, ValueEnum};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+use super::stderr::{self, QueuedStderr};
 
 #[derive(Args, Clone)]
 pub struct LogFlags {
@@ -42,13 +46,23 @@ pub(super) fn filter(text: &str) -> Result<Targets, String> {
 
 impl LogFlags {
     pub fn start(&self) {
-        let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+        let lines = fmt::layer().with_writer(|| QueuedStderr).log_internal_errors(false);
         let in_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let lines = match self.log_format {
             Format::Text => lines.with_target(false).with_ansi(in_colour).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         // A program that embeds this one may have a subscriber of its own.
-        let _ = tracing_subscriber::registry().with(lines).with(self.log_level.clone()).try_init();
+        if tracing_subscriber::registry()
+            .with(lines)
+            .with(self.log_level.clone())
+            .try_init()
+            .is_ok()
+        {
+            let report = |panic: &PanicHookInfo| {
+                stderr::push(format!("{panic}\n{}\n", Backtrace::capture()))
+            };
+            std::panic::set_hook(Box::new(report));
+        }
     }
 }

@@ -9,6 +9,7 @@ mod logging;
 mod operator_flags;
 mod proxy_flags;
 mod serve_flags;
+mod stderr;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,6 +28,12 @@ const BAD_FLAG: u8 = 2;
 ///
 /// Exits with 0 after a clean stop, 2 for a bad flag and 1 for any other failure.
 pub fn main() -> ExitCode {
+    let code = parse_and_run();
+    stderr::flush();
+    code
+}
+
+fn parse_and_run() -> ExitCode {
     let arguments = operator_flags::command_first(std::env::args_os().collect());
     let command = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli.command,
@@ -97,8 +104,7 @@ fn print(text: &str) -> io::Result<()> {
 
 fn complain(message: &str) {
     let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    // With no standard error there is nowhere left to say anything.
-    let _ = writeln!(io::stderr(), "wakegate: {}", model::printable(&line));
+    stderr::push(format!("wakegate: {}\n", model::printable(&line)));
 }
 
 fn asks_for_help(error: &clap::Error) -> bool {

@@ -8,6 +8,7 @@ use super::Counter;
 
 pub static PROCESS: Process = Process {
     telemetry_dropped: Counter::new(),
+    log_lines_dropped: Counter::new(),
     announcements_accepted: Counter::new(),
     announcements_refused: Counter::new(),
     leads: AtomicBool::new(true),
@@ -17,6 +18,7 @@ pub static PROCESS: Process = Process {
 
 pub struct Process {
     pub telemetry_dropped: Counter,
+    pub log_lines_dropped: Counter,
     pub announcements_accepted: Counter,
     pub announcements_refused: Counter,
     /// A process that stands alone is its own leader.

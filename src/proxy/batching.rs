@@ -15,7 +15,6 @@ use thread_priority::{
     set_thread_priority_and_policy, thread_native_id, thread_schedule_policy,
 };
 
-use super::worker::Worker;
 use crate::clock;
 use crate::model::{Backoff, Moment};
 use crate::tasks::BoxError;
@@ -28,7 +27,7 @@ const LONGEST_WAIT: Duration = Duration::from_micros(250);
 /// At its longest, the tries take up less than a hundredth of the time.
 const REST: Backoff = Backoff::millis(1_000, 60_000);
 /// Enough for the longest rest.
-const MOST_STRIKES: u32 = 8;
+const MAX_STRIKES: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Batching {
@@ -52,36 +51,36 @@ struct Judge {
 }
 
 /// Runs on the worker's own thread. It ends only where there can be no batching.
-pub async fn run(worker: &Worker) {
-    if worker.shared.settings.batching == Batching::Auto
-        && let Err(cause) = steer(worker).await
+pub async fn run(batching: Batching, first_caller: impl AsyncFn()) {
+    if batching == Batching::Auto
+        && let Err(cause) = steer(first_caller).await
     {
         tracing::debug!("this worker does not batch: {cause}");
     }
 }
 
-async fn steer(worker: &Worker) -> Result<(), BoxError> {
+async fn steer(first_caller: impl AsyncFn()) -> Result<(), BoxError> {
     let statistics = File::open("/proc/thread-self/schedstat")?;
     if thread_schedule_policy()? != ThreadSchedulePolicy::Normal(Policy::Other) {
         return Err("it was started with a scheduling policy of its own".into());
     }
     // Nobody else would end a spell of batching.
-    keep_reviewing(worker, &statistics).await.inspect_err(|_| _ = adopt(Policy::Other))
+    keep_reviewing(first_caller, &statistics).await.inspect_err(|_| _ = adopt(Policy::Other))
 }
 
-async fn keep_reviewing(worker: &Worker, statistics: &File) -> Result<(), BoxError> {
+async fn keep_reviewing(first_caller: impl AsyncFn(), statistics: &File) -> Result<(), BoxError> {
     let mut judge = Judge::default();
+    let mut before = Turns::read(statistics)?;
     loop {
-        worker.got_caller.notified().await;
-        let mut before = Turns::read(statistics)?;
-        while judge.is_batching || worker.has_callers() {
-            tokio::time::sleep(REVIEW_EVERY).await;
-            let (turns, was_batching) = (Turns::read(statistics)?, judge.is_batching);
-            judge.review(turns.since(before), clock::now());
-            before = turns;
-            if judge.is_batching != was_batching {
-                adopt(if judge.is_batching { Policy::Batch } else { Policy::Other })?;
-            }
+        if !judge.is_batching {
+            first_caller().await;
+        }
+        tokio::time::sleep(REVIEW_EVERY).await;
+        let (turns, was_batching) = (Turns::read(statistics)?, judge.is_batching);
+        judge.review(turns.since(before), clock::now());
+        before = turns;
+        if judge.is_batching != was_batching {
+            adopt(if judge.is_batching { Policy::Batch } else { Policy::Other })?;
         }
     }
 }
@@ -117,7 +116,7 @@ impl Judge {
     fn review(&mut self, turns: Turns, now: Moment) {
         let count = u32::try_from(turns.count).unwrap_or(u32::MAX);
         if self.is_batching && turns.waited > LONGEST_WAIT * count {
-            self.strikes = (self.strikes + 1).min(MOST_STRIKES);
+            self.strikes = (self.strikes + 1).min(MAX_STRIKES);
             self.rests_until = now + REST.after(self.strikes);
         } else if self.is_batching {
             self.strikes = self.strikes.saturating_sub(1);

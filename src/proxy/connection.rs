@@ -1,228 +1,240 @@
-//! Serves one caller's connection, in HTTP/1 or HTTP/2, until it ends or has to.
+//! A downstream connection: what a caller's requests and the task that serves them both know.
 
-use std::future::poll_fn;
-use std::io;
-use std::mem::MaybeUninit;
-use std::pin::{Pin, pin};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::server::conn::{http1, http2};
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
+use http::{HeaderValue, Response};
 
-use super::accept::Seat;
-use super::alarm::{Alarm, TICK};
-use super::caller::{Caller, Reader};
-use super::head_scan::HeadScan;
+use super::convention::{Convention, Occupant};
+use super::door::Entrance;
+use super::limits;
+use super::shared::{Shared, Stage};
 use super::socket::Socket;
+use super::upstream::Logins;
 use super::worker::Worker;
-use super::{Stage, edge, limits, tcp};
+use crate::budget::{Account, Charge, Pressure, Resource};
 use crate::clock;
-use crate::model::{Moment, Protocol};
+use crate::model::Moment;
+use crate::routing::Route;
+use crate::telemetry::Recording;
 
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
-/// How long a new connection has for its first request once it is no longer welcome.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
-/// How long an HTTP/2 caller has to take the end of its last response and acknowledge a GOAWAY.
-const LAST_BYTES: Duration = Duration::from_secs(10);
-/// How long an unwanted upload is read and dropped: a close with unread data is a reset, which
-/// can destroy the response on its way.
-const LINGER: Duration = Duration::from_secs(2);
-const LOOK_FOR_CLOSE: Duration = Duration::from_secs(5);
-const HEAD_TIMEOUT_RESPONSE: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\
-    content-length: 38\r\n\r\nthe request's headers came too slowly\n";
+/// How long a connection has for its next request once it is no longer welcome.
+pub const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// The memory of a connection that holds no buffer.
+const IDLE_BYTES: u64 = 3 * 1024;
 
-struct Connection {
-    caller: Rc<Caller>,
-    alarm: Alarm,
-    accepted: Moment,
+/// Counts a connection for as long as it is open.
+pub struct Permit {
+    shared: Arc<Shared>,
+    worker: usize,
+    peer: IpAddr,
+    /// The door that it came through, unless it came to the shared port.
+    entrance: Option<Arc<Entrance>>,
+    /// Past `--max-connections`: it is kept only to be told so.
+    is_surplus: bool,
+    /// Both are on the account of the service that it last used.
+    descriptor: RefCell<Charge>,
+    memory: RefCell<Charge>,
 }
 
-pub async fn serve(worker: Rc<Worker>, stream: TcpStream, seat: Seat) {
-    let alarm = worker.alarms.alarm();
-    let accepted = clock::now();
-    let caller = Caller::new(worker, Socket::new(stream), seat, accepted);
-    if let Some(route) = caller.door_route().filter(|route| route.port.protocol == Protocol::Tcp) {
-        return Box::pin(tcp::serve(&caller, route)).await;
-    }
-    let mut connection = Connection { caller, alarm, accepted };
-    let Some(first_bytes) = connection.read_first_bytes().await else { return };
-    if first_bytes.starts_with(HTTP2_PREFACE) {
-        Box::pin(connection.serve_http2(first_bytes)).await;
-    } else {
-        connection.serve_http1(first_bytes).await;
-    }
+pub struct Downstream {
+    pub worker: Rc<Worker>,
+    pub socket: Socket,
+    pub accepted: Moment,
+    pub logins: Logins,
+    permit: Permit,
+    /// Its first request was refused for lack of room, and so is the connection.
+    is_refused: Cell<bool>,
+    open_requests: Cell<u32>,
+    /// When the latest request arrived.
+    last_request: Cell<Option<Moment>>,
+    idle_since: Cell<Moment>,
+    forwarded_for: OnceCell<HeaderValue>,
 }
 
-impl Connection {
-    /// Reads enough to tell the protocol.
-    async fn read_first_bytes(&mut self) -> Option<Bytes> {
-        let mut socket = self.caller.socket.clone();
-        let mut bytes = Vec::new();
-        poll_fn(|cx| {
-            while bytes.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&bytes) {
-                let mut space = [MaybeUninit::uninit(); 4096];
-                let mut buf = ReadBuf::uninit(&mut space);
-                match Pin::new(&mut socket).poll_read(cx, &mut buf) {
-                    Poll::Ready(Ok(())) if !buf.filled().is_empty() => bytes.extend(buf.filled()),
-                    Poll::Ready(_) => return Poll::Ready(None),
-                    Poll::Pending => {
-                        let deadline = self.first_request_deadline();
-                        return self.alarm.poll(cx, deadline).map(|()| None);
-                    }
-                }
-            }
-            Poll::Ready(Some(std::mem::take(&mut bytes).into()))
-        })
-        .await
-    }
+/// Keeps a connection from counting as idle.
+pub struct OpenRequest {
+    downstream: Rc<Downstream>,
+    is_first: bool,
+    /// For the access log and traces, if they are on.
+    pub recording: Option<Box<Recording>>,
+    pub occupant: Option<Occupant>,
+}
 
-    fn first_request_deadline(&self) -> Moment {
-        if self.caller.seat.is_surplus || self.caller.stage() >= Stage::Closing {
-            return self.accepted + LAST_CHANCE;
-        }
-        self.caller.worker.shared.settings.header_timeout.deadline(self.accepted)
-    }
-
-    fn io(
-        &self,
-        unread: Bytes,
-        heads_of: Option<Rc<Caller>>,
-    ) -> TokioIo<tokio::io::Join<Reader, Socket>> {
-        let socket = self.caller.socket.clone();
-        TokioIo::new(tokio::io::join(Reader { socket: socket.clone(), unread, heads_of }, socket))
-    }
-
-    async fn serve_http1(&mut self, first_bytes: Bytes) {
-        let caller = self.caller.clone();
-        let mut http = http1::Builder::new()
-            .header_read_timeout(None)
-            // Placeholders for spliced bytes must reach the socket uncopied.
-            .writev(true)
-            .max_header_size(limits::HEAD_BYTES)
-            .max_headers(limits::HEADERS)
-            .max_buf_size(limits::BUFFER_BYTES)
-            .serve_connection(self.io(first_bytes, Some(caller.clone())), edge::service(&caller));
-
-        // When the head that is now arriving began, and after which request.
-        let mut head_began = (None, self.accepted);
-        let mut asked_to_close = false;
-        let end = poll_fn(|cx| {
-            if let Poll::Ready(result) = Pin::new(&mut http).poll(cx) {
-                return Poll::Ready(Some(result));
-            }
-            let last_request = caller.last_request();
-            let deadline = if caller.is_busy() {
-                // hyper sees no close behind bytes that it has not consumed, such as a stray CRLF.
-                let now = caller.worker.alarms.last_tick();
-                let is_long = last_request.is_some_and(|at| at + limits::LONG_REQUEST < now);
-                if is_long && caller.socket.peer_has_closed() {
-                    return Poll::Ready(None);
-                }
-                now + LOOK_FOR_CLOSE
-            } else if last_request.is_none() && caller.seat.is_surplus {
-                self.first_request_deadline()
-            } else if caller.head.get().is_some_and(|scan| scan != HeadScan::Start) {
-                if head_began.0 != last_request {
-                    head_began = (last_request, clock::now());
-                }
-                caller.worker.shared.settings.header_timeout.deadline(head_began.1)
-            } else {
-                if caller.stage() >= Stage::Closing && !asked_to_close {
-                    asked_to_close = true;
-                    Pin::new(&mut http).graceful_shutdown();
-                    cx.waker().wake_by_ref();
-                }
-                caller.idle_since() + limits::IDLE_CONNECTION
-            };
-            self.alarm.poll(cx, deadline).map(|()| None)
-        })
-        .await;
-
-        let leftover = http.into_parts().read_buf;
-        match (end, caller.tunnel.take()) {
-            (Some(Ok(())), Some(tunnel)) => Box::pin(tunnel.run(&caller, leftover)).await,
-            (None, _) if caller.head.get().is_some() => {
-                Box::pin(self.linger(HEAD_TIMEOUT_RESPONSE)).await;
-            }
-            (Some(Err(error)), _) if error.is_parse() => Box::pin(self.linger(b"")).await,
-            (Some(Ok(())), _) if caller.has_unread_body.get() || !leftover.is_empty() => {
-                Box::pin(self.linger(b"")).await;
-            }
-            _ => {}
-        }
-    }
-
-    async fn linger(&self, last_words: &[u8]) {
-        let mut socket = self.caller.socket.clone();
-        let close = async {
-            socket.write_all(last_words).await?;
-            socket.close_write();
-            tokio::io::copy(&mut socket, &mut tokio::io::sink()).await?;
-            io::Result::Ok(())
-        };
-        // However this ends, the socket closes next.
-        let _ = tokio::time::timeout(LINGER, close).await;
-    }
-
-    async fn serve_http2(&mut self, first_bytes: Bytes) {
-        let caller = self.caller.clone();
-        let mut http = pin!(
-            http2::Builder::new(LocalExecutor)
-                .max_concurrent_streams(limits::STREAMS)
-                .max_header_list_size(limits::HEAD_BYTES as u32)
-                .initial_stream_window_size(limits::STREAM_WINDOW)
-                .initial_connection_window_size(limits::CONNECTION_WINDOW)
-                .max_send_buf_size(limits::BUFFER_BYTES)
-                .serve_connection(self.io(first_bytes, None), edge::service(&caller))
-        );
-        let mut asked_to_close = None;
-        poll_fn(|cx| {
-            loop {
-                if http.as_mut().poll(cx).is_ready() {
-                    return Poll::Ready(());
-                }
-                let deadline = match asked_to_close {
-                    None => self.goaway_at(),
-                    Some(_) if caller.is_busy() => clock::now() + TICK,
-                    Some(asked) if caller.last_request().is_none() => asked + LAST_CHANCE,
-                    Some(asked) => (caller.idle_since() + LAST_BYTES).max(asked + LAST_CHANCE),
-                };
-                ready!(self.alarm.poll(cx, deadline));
-                if asked_to_close.replace(clock::now()).is_some() {
-                    return Poll::Ready(());
-                }
-                http.as_mut().graceful_shutdown();
-            }
-        })
-        .await;
-    }
-
-    fn goaway_at(&self) -> Moment {
-        let caller = &self.caller;
-        if caller.seat.is_surplus || caller.stage() >= Stage::Leaving {
-            // Not at once: a caller that reconnects to us should get some work done.
-            self.accepted + LAST_CHANCE
-        } else if caller.last_request().is_none() {
-            self.first_request_deadline()
-        } else if caller.is_busy() {
-            // Streams end in other tasks, which do not wake this one.
-            caller.worker.alarms.last_tick().max(self.accepted) + limits::IDLE_CONNECTION
-        } else {
-            caller.idle_since() + limits::IDLE_CONNECTION
-        }
+impl Permit {
+    pub fn new(
+        shared: &Arc<Shared>,
+        worker: usize,
+        peer: IpAddr,
+        entrance: Option<Arc<Entrance>>,
+    ) -> Self {
+        let is_surplus = shared.open_connections() >= shared.settings.max_connections;
+        shared.connections[worker].fetch_add(1, SeqCst);
+        let descriptor = shared.unrouted.charge(Resource::Descriptors, 1).into();
+        let memory = shared.unrouted.charge(Resource::Memory, IDLE_BYTES).into();
+        Self { shared: shared.clone(), worker, peer, entrance, is_surplus, descriptor, memory }
     }
 }
 
-#[derive(Clone)]
-struct LocalExecutor;
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.shared.connections[self.worker].fetch_sub(1, SeqCst);
+    }
+}
 
-impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
-    fn execute(&self, stream: F) {
-        tokio::task::spawn_local(stream);
+impl Downstream {
+    pub fn new(worker: Rc<Worker>, socket: Socket, permit: Permit) -> Rc<Self> {
+        let accepted = clock::now();
+        Rc::new(Self {
+            worker,
+            socket,
+            accepted,
+            logins: Logins::default(),
+            permit,
+            is_refused: Cell::new(false),
+            open_requests: Cell::new(0),
+            last_request: Cell::new(None),
+            idle_since: Cell::new(accepted),
+            forwarded_for: OnceCell::new(),
+        })
+    }
+
+    pub fn open_request(self: &Rc<Self>, now: Moment) -> OpenRequest {
+        self.open_requests.set(self.open_requests.get() + 1);
+        let is_first = self.last_request.replace(Some(now)).is_none();
+        self.worker.note_arrival();
+        OpenRequest { downstream: self.clone(), is_first, recording: None, occupant: None }
+    }
+
+    pub fn peer(&self) -> IpAddr {
+        self.permit.peer
+    }
+
+    pub fn is_surplus(&self) -> bool {
+        self.permit.is_surplus
+    }
+
+    /// How far the shutdown is, as far as this connection is concerned.
+    pub fn stage(&self) -> Stage {
+        match &self.permit.entrance {
+            Some(entrance) if entrance.is_closed() => Stage::Closing,
+            _ => self.worker.stage(),
+        }
+    }
+
+    /// Whether its caller is asked to use it no more.
+    pub fn should_close(&self) -> bool {
+        self.stage() >= Stage::Leaving || self.is_surplus() || self.is_refused.get()
+    }
+
+    /// Where its door leads, if it came through one.
+    pub fn door_route(&self) -> Option<Arc<Route>> {
+        self.permit.entrance.as_ref().map(|entrance| entrance.route.load_full())
+    }
+
+    pub fn convention(&self) -> Option<&dyn Convention> {
+        self.worker.shared.settings.convention.as_deref()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.open_requests.get() > 0
+    }
+
+    pub fn last_request(&self) -> Option<Moment> {
+        self.last_request.get()
+    }
+
+    /// Accurate to a tick of the worker's timers.
+    pub fn idle_since(&self) -> Moment {
+        self.idle_since.get()
+    }
+
+    /// When it is closed, if no request begins to arrive.
+    pub fn idle_deadline(&self) -> Moment {
+        match self.last_request() {
+            None => self.head_deadline(self.accepted),
+            Some(_) if self.pressure() >= Pressure::Trim => self.idle_since() + LAST_CHANCE,
+            Some(_) => self.idle_since() + limits::IDLE_CONNECTION,
+        }
+    }
+
+    /// When it is closed, if the request that `began` to arrive has no whole head by then.
+    pub fn head_deadline(&self, began: Moment) -> Moment {
+        let deadline = self.worker.shared.settings.header_timeout.deadline(began);
+        let is_unwelcome = self.is_surplus()
+            || self.pressure() >= Pressure::Trim
+            || (self.stage() >= Stage::Closing && self.last_request().is_none());
+        if is_unwelcome { deadline.min(began + LAST_CHANCE) } else { deadline }
+    }
+
+    /// Charges for the buffers that it has now.
+    pub fn set_buffered(&self, bytes: usize) {
+        self.permit.memory.borrow_mut().set(IDLE_BYTES + bytes as u64);
+    }
+
+    pub fn memory_pressure(&self) -> Pressure {
+        self.permit.memory.borrow().pressure()
+    }
+
+    pub fn pressure(&self) -> Pressure {
+        self.permit.memory.borrow().account().highest_pressure()
+    }
+
+    /// Whether it has to be cut, because its caller has stopped reading and memory is short.
+    pub fn must_be_shed(&self) -> bool {
+        self.socket.is_stalled(self.worker.timers.last_tick())
+            && self.memory_pressure() == Pressure::Shed
+    }
+
+    pub fn forwarded_for(&self) -> &HeaderValue {
+        self.forwarded_for.get_or_init(|| {
+            let address = Bytes::from(self.peer().to_string());
+            HeaderValue::from_maybe_shared(address).unwrap_or(HeaderValue::from_static("unknown"))
+        })
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        let trusted = self.worker.shared.settings.trusted_proxies.as_ref();
+        trusted.is_none_or(|networks| networks.iter().any(|it| it.contains(&self.peer())))
+    }
+}
+
+impl OpenRequest {
+    /// Puts the connection on `account`. Returns whether that has room for this request.
+    pub fn admit(&self, account: &Arc<Account>) -> bool {
+        let Permit { descriptor, memory, .. } = &self.permit;
+        if !Arc::ptr_eq(memory.borrow().account(), account) {
+            descriptor.borrow_mut().move_to(account);
+            memory.borrow_mut().move_to(account);
+        }
+        if !self.is_first {
+            return account.pressure(Resource::Memory) < Pressure::Refuse;
+        }
+        self.is_refused.set(account.highest_pressure() >= Pressure::Refuse);
+        !self.is_refused.get()
+    }
+
+    pub fn answered<B>(&mut self, response: &Response<B>) {
+        self.recording.iter_mut().for_each(|recording| recording.answered(response));
+    }
+}
+
+impl std::ops::Deref for OpenRequest {
+    type Target = Rc<Downstream>;
+
+    fn deref(&self) -> &Rc<Downstream> {
+        &self.downstream
+    }
+}
+
+impl Drop for OpenRequest {
+    fn drop(&mut self) {
+        self.open_requests.set(self.open_requests.get() - 1);
+        self.idle_since.set(self.worker.timers.last_tick().max(self.idle_since()));
     }
 }

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::Stage;
-use super::accept::bind;
+use super::listen::bind;
+use super::shared::Stage;
+use crate::budget::{Charge, Resource};
 use crate::routing::Route;
 
 pub(super) type Opened = (TcpListener, Arc<Entrance>);
@@ -31,6 +32,7 @@ pub(super) struct Entrance {
     pub route: ArcSwap<Route>,
     is_closed: AtomicBool,
     pub closed: Notify,
+    _listener: Charge,
 }
 
 impl Doors {
@@ -41,8 +43,9 @@ impl Doors {
 
     /// Makes a door of a listener that is already bound.
     pub fn attach(&self, listener: TcpListener, route: Arc<Route>) -> io::Result<Door> {
-        let route = ArcSwap::new(route);
-        let entrance = Arc::new(Entrance { route, is_closed: false.into(), closed: Notify::new() });
+        let _listener = route.service.account.charge(Resource::Descriptors, 1);
+        let (route, closed) = (ArcSwap::new(route), Notify::new());
+        let entrance = Arc::new(Entrance { route, is_closed: false.into(), closed, _listener });
         let opened = self.opened.try_send((listener, entrance.clone()));
         opened.map_err(|_| io::Error::other("the proxy is no longer accepting"))?;
         Ok(Door { entrance, stage: self.stage.clone() })

@@ -5,9 +5,10 @@ use std::time::SystemTime;
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Method, Request};
 
-use super::head_scan::HeadScan;
+use super::downstream::http1::framing::Framing;
+use super::downstream::http1::head::HeadFinder;
+use super::forward::Dialect;
 use super::headers;
-use super::refusal::Dialect;
 use super::upstream::http1::oracle;
 use crate::model::Glimpse;
 use crate::routing::Table;
@@ -16,12 +17,24 @@ use crate::telemetry::Span;
 /// The first byte says how many bytes arrive at a time.
 pub fn request(input: &[u8]) {
     let [step, wire @ ..] = input else { return };
-    let scan = wire.chunks(usize::from(*step) + 1).fold(HeadScan::Start, HeadScan::feed);
-    assert_eq!(scan, HeadScan::Start.feed(wire));
-    let Some(request) = as_hyper_reads_it(wire) else { return };
-    assert_eq!(scan == HeadScan::Found, request.headers().contains_key(CONTENT_LENGTH));
+    let pieces = || wire.chunks(usize::from(*step) + 1);
+    let mut framing = Framing::new(None);
+    let in_pieces: usize = pieces().map(|piece| framing.advance(piece)).sum();
+    assert_eq!(in_pieces, Framing::new(None).advance(wire));
 
-    Dialect::of(&request);
+    let (mut finder, mut unread) = (HeadFinder::default(), Vec::new());
+    let found = pieces().find_map(|piece| {
+        unread.extend(piece);
+        finder.take(&mut unread).transpose()
+    });
+    let found = found.and_then(Result::ok);
+    assert!(found.is_some() || as_hyper_reads_it(wire).is_none(), "a sound head is not found");
+    let Some(found) = found else { return };
+    let Some(request) = as_hyper_reads_it(&found.bytes) else { return };
+    let has_length = found.spelling.names.speller().find(b"content-length").is_some();
+    assert_eq!(has_length, request.headers().contains_key(CONTENT_LENGTH));
+
+    Dialect::of(request.headers());
     let mut head = request.into_parts().0;
     Glimpse::of(&head, SystemTime::UNIX_EPOCH);
     let headers = &mut head.headers;

@@ -2,22 +2,101 @@
 
 use bytes::Bytes;
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, Entry, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION,
-    TE, TRANSFER_ENCODING, UPGRADE,
+    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, Entry, FORWARDED, HOST, PROXY_AUTHENTICATE,
+    PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, request};
+
+use super::limits::{HEAD_BYTES, HEADERS};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const WAKEGATE_VIA: HeaderName = HeaderName::from_static("wakegate-via");
 
 /// An app may call itself and pass its headers on, so a second pass is not yet a loop.
-const MOST_PASSES: usize = 3;
+const MAX_PASSES: usize = 3;
 
 /// What the headers that stop at this hop asked for.
 #[derive(Default)]
 pub struct HopByHop {
     pub upgrade: Option<HeaderValue>,
     pub takes_trailers: bool,
+}
+
+/// The size of a head or of trailers, in each of the ways that receivers limit it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct HeadSize {
+    /// Of names and values alone.
+    pub bytes: usize,
+    pub fields: usize,
+    pub largest_field: usize,
+}
+
+impl HeadSize {
+    pub fn of(head: &request::Parts) -> Self {
+        let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        let Self { bytes, fields, largest_field } = Self::of_fields(&head.headers);
+        Self { bytes: bytes + target, fields, largest_field: largest_field.max(target) }
+    }
+
+    /// With the pseudo-headers that stand for its first line.
+    pub fn of_http2(request: &Request<()>) -> Self {
+        let (uri, mut size) = (request.uri(), Self::of_fields(request.headers()));
+        size.add(":method".len() + request.method().as_str().len());
+        size.add(":scheme".len() + uri.scheme_str().map_or(0, str::len));
+        size.add(":authority".len() + uri.authority().map_or(0, |it| it.as_str().len()));
+        size.add(":path".len() + uri.path_and_query().map_or(0, |it| it.as_str().len()));
+        size
+    }
+
+    pub fn of_fields(headers: &HeaderMap) -> Self {
+        let mut size = Self::default();
+        headers.iter().for_each(|(name, value)| size.add(name.as_str().len() + value.len()));
+        size
+    }
+
+    fn add(&mut self, field: usize) {
+        self.bytes += field;
+        self.fields += 1;
+        self.largest_field = self.largest_field.max(field);
+    }
+
+    /// The larger of the two in each respect.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.max(other.bytes),
+            fields: self.fields.max(other.fields),
+            largest_field: self.largest_field.max(other.largest_field),
+        }
+    }
+
+    pub fn is_within(self, limit: Self) -> bool {
+        self.max(limit) == limit
+    }
+
+    pub fn is_within_limits(self) -> bool {
+        self.bytes <= HEAD_BYTES && self.fields <= HEADERS
+    }
+
+    /// As `SETTINGS_MAX_HEADER_LIST_SIZE` counts it.
+    pub fn as_http2(self) -> usize {
+        self.bytes + 32 * self.fields
+    }
+
+    /// The memory that it takes: as it came, as it was parsed, and its place in a table.
+    pub fn memory(self) -> u64 {
+        (2 * self.bytes + 200 * self.fields) as u64
+    }
+}
+
+/// Whether these credentials log in the connection, and so every later request on it.
+pub fn logs_in_connection(headers: &HeaderMap) -> bool {
+    headers.get_all(AUTHORIZATION).iter().any(|credentials| {
+        let starts_with = |scheme: &str| {
+            let start = credentials.as_bytes().get(..scheme.len());
+            start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+        };
+        ["NTLM", "Negotiate", "Nego2", "Kerberos"].into_iter().any(starts_with)
+    })
 }
 
 pub fn tokens(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
@@ -93,7 +172,7 @@ pub fn add_forwarded_for(headers: &mut HeaderMap, address: &HeaderValue) {
 pub fn add_pass(headers: &mut HeaderMap, mark: &HeaderValue) -> bool {
     let list = append_to_list(headers, WAKEGATE_VIA, mark);
     list.len() == mark.len()
-        || tokens(list).filter(|it| *it == mark.as_bytes()).count() <= MOST_PASSES
+        || tokens(list).filter(|it| *it == mark.as_bytes()).count() <= MAX_PASSES
 }
 
 /// Keeps the list on one line, because many apps read only the first.

@@ -3,54 +3,52 @@
 //! A connection stays on one worker, a single-threaded runtime with upstream pools of its own, so
 //! nothing here is shared between cores but the routing table's counters.
 
-mod accept;
-mod alarm;
 mod batching;
-mod caller;
+mod close;
 mod connection;
 mod convention;
 mod door;
-mod edge;
+mod downstream;
+mod event_loop;
 mod forward;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-mod head_scan;
+mod h2_body;
+mod header_case;
 mod headers;
-mod hold;
 pub mod limits;
-mod refusal;
-mod reply;
+mod listen;
+mod overload;
+mod request_body;
+mod shared;
 mod socket;
 mod splice;
-mod stand_in;
-mod tcp;
-mod tunnel;
-mod upload;
+mod timer;
 mod upstream;
 mod worker;
 
 use std::io;
 use std::net::TcpListener;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use ipnet::IpNet;
 use tokio::sync::{mpsc, watch};
 
-pub use accept::{BindError, bind_for};
 pub use batching::Batching;
 pub use convention::Convention;
 pub use door::{Door, Doors};
-pub use stand_in::WAITING_PAGE;
+pub use forward::WAITING_PAGE;
+pub use listen::{BindError, bind_for};
+pub use shared::Settings;
 
+use self::shared::{Shared, Stage};
+use crate::budget::MemoryGauge;
 use crate::clock::{self, AtomicMoment};
 use crate::metrics::ErrorCounters;
-use crate::model::{Moment, Timeout};
+use crate::model::Moment;
 use crate::routing::Table;
 use crate::tasks::Tasks;
-use crate::telemetry::Telemetry;
 
 /// Callers count as gone once nothing new has come for this long.
 const QUIET: Duration = Duration::from_millis(1500);
@@ -58,49 +56,6 @@ const QUIET: Duration = Duration::from_millis(1500);
 const LONGEST_GOODBYE: Duration = Duration::from_secs(15);
 /// Covers a failover. Past it nobody can take this replica out of the fronts: its rights may be gone.
 const LONGEST_LISTING: Duration = Duration::from_secs(30);
-
-pub struct Settings {
-    pub workers: NonZeroUsize,
-    pub batching: Batching,
-    pub header_timeout: Timeout,
-    pub max_connections: usize,
-    /// Whose forwarding headers are believed. Without a list, everyone's.
-    pub trusted_proxies: Option<Vec<IpNet>>,
-    pub waiting_page: String,
-    pub telemetry: Option<Arc<Telemetry>>,
-    pub convention: Option<Arc<dyn Convention>>,
-}
-
-/// The steps of a shutdown, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Serving,
-    /// Still accepting, but asking callers to reconnect elsewhere.
-    Leaving,
-    /// No longer accepting; connections close as their requests end.
-    Closing,
-    /// Whatever is left is dropped.
-    Stopped,
-}
-
-/// What all workers share.
-struct Shared {
-    settings: Settings,
-    table: Arc<Table>,
-    /// Open connections, by worker.
-    connections: Box<[AtomicUsize]>,
-    accepting: AtomicBool,
-    /// Kept only while leaving.
-    last_arrival: AtomicMoment,
-    /// Errors that belong to no service.
-    errors: Arc<ErrorCounters>,
-}
-
-impl Shared {
-    fn open_connections(&self) -> usize {
-        self.connections.iter().map(|count| count.load(SeqCst)).sum()
-    }
-}
 
 /// The running workers. Dropping this stops them at once and closes their sockets.
 pub struct Proxy {
@@ -122,6 +77,8 @@ impl Proxy {
     ) -> io::Result<Self> {
         let workers = settings.workers.get();
         let shared = Arc::new(Shared {
+            unrouted: settings.budgets.open_account(),
+            memory: MemoryGauge::open()?,
             settings,
             table,
             connections: (0..workers).map(|_| AtomicUsize::new(0)).collect(),
@@ -133,12 +90,12 @@ impl Proxy {
         let proxy = Self { shared, stage: watch::Sender::new(Stage::Serving), opened_doors };
         let (handoffs, inboxes): (Vec<_>, Vec<_>) =
             (0..workers).map(|_| mpsc::channel(limits::ACCEPT_BACKLOG as usize)).unzip();
-        let mut acceptor = Some(accept::Acceptor { listeners, doors, handoffs, synced });
+        let mut acceptor = Some(downstream::Acceptor { listeners, doors, handoffs, synced });
         for (number, inbox) in inboxes.into_iter().enumerate() {
             let (shared, stage) = (proxy.shared.clone(), proxy.stage.subscribe());
             let acceptor = acceptor.take();
             tasks.spawn_thread("worker", move || {
-                worker::run(number, shared, stage, inbox, acceptor)
+                event_loop::run(number, shared, stage, inbox, acceptor)
             })?;
         }
         Ok(proxy)
@@ -162,11 +119,11 @@ impl Proxy {
             if closing_at <= clock::now() {
                 break;
             }
-            tokio::time::sleep(alarm::TICK).await;
+            tokio::time::sleep(timer::TICK).await;
         }
         self.stage.send_replace(Stage::Closing);
         while self.shared.accepting.load(SeqCst) || self.open_connections() > 0 {
-            tokio::time::sleep(alarm::TICK).await;
+            tokio::time::sleep(timer::TICK).await;
         }
     }
 

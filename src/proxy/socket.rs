@@ -1,6 +1,7 @@
 //! A TCP stream that hyper reads and writes while we keep a hand on it.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,14 +12,36 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::splice::{self, Backlog, Pipe};
+use crate::budget::Charge;
+use crate::clock;
+use crate::model::Moment;
 
 /// Up to this size, joining the parts of a message costs less than a vectored write.
 const JOINED_BYTES: usize = 2048;
+
+/// Up to this much is read through the stack, which stays in the cache, and kept at its own size.
+pub const STACK_READ_BYTES: usize = 32 * 1024;
+/// A write that has waited so long waits for a peer that is not reading.
+const STALL: Duration = Duration::from_millis(20);
+
+/// What a peer has done that has yet to be read.
+pub enum Peer {
+    Silent,
+    HasSent,
+    HasClosed,
+}
+
+/// A connection that HTTP is done with, and what had already been read from it.
+pub struct Raw {
+    pub socket: Socket,
+    pub unread: Bytes,
+}
 
 #[derive(Clone)]
 pub struct Socket(Rc<Inner>);
@@ -28,16 +51,32 @@ struct Inner {
     spliced: RefCell<Backlog>,
     has_read: Cell<bool>,
     has_written: Cell<bool>,
+    was_reset: Cell<bool>,
+    /// Since when writes have had to wait.
+    blocked_at: Cell<Moment>,
+    descriptor: Option<Charge>,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn new(stream: TcpStream, descriptor: Option<Charge>) -> Self {
         Self(Rc::new(Inner {
             stream: RefCell::new(stream),
             spliced: RefCell::default(),
             has_read: Cell::new(false),
             has_written: Cell::new(false),
+            was_reset: Cell::new(false),
+            blocked_at: Cell::new(Moment::NEVER),
+            descriptor,
         }))
+    }
+
+    /// `None` if something else still uses it.
+    pub fn into_parts(self) -> Option<(TcpStream, Option<Charge>)> {
+        Rc::into_inner(self.0).map(|inner| (inner.stream.into_inner(), inner.descriptor))
+    }
+
+    pub fn descriptor(&self) -> Option<&Charge> {
+        self.0.descriptor.as_ref()
     }
 
     pub fn with<T>(&self, action: impl FnOnce(SockRef<'_>) -> T) -> T {
@@ -58,11 +97,34 @@ impl Socket {
         self.0.has_written.get()
     }
 
-    /// Whether the peer's close has arrived, even behind data that is still unread.
-    pub fn peer_has_closed(&self) -> bool {
+    /// Whether a write has found that the peer broke off, and had not closed first.
+    pub fn was_reset(&self) -> bool {
+        self.0.was_reset.get()
+    }
+
+    /// Whether a write is waiting for a peer that has stopped reading.
+    pub fn is_stalled(&self, now: Moment) -> bool {
+        let blocked_at = self.0.blocked_at.get();
+        blocked_at < now && blocked_at + STALL < now
+    }
+
+    /// Sees a close even behind data that is unread. Only while the peer is silent does a change
+    /// wake the task.
+    pub fn poll_peer(&self, cx: &mut Context<'_>) -> Peer {
         let stream = self.0.stream.borrow();
-        let ready = stream.ready(Interest::READABLE).now_or_never();
-        ready.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed()))
+        if stream.poll_read_ready(cx).is_pending() {
+            return Peer::Silent;
+        }
+        match stream.ready(Interest::READABLE).now_or_never() {
+            Some(Ok(ready)) if ready.is_read_closed() => Peer::HasClosed,
+            Some(Err(_)) => Peer::HasClosed,
+            _ => Peer::HasSent,
+        }
+    }
+
+    /// Whether it was reset or has timed out.
+    pub fn is_broken(&self) -> bool {
+        self.with(|socket| socket.peer_addr().is_err())
     }
 
     /// Asks the kernel, not the runtime's cached view, whether it is open with nothing to read.
@@ -88,6 +150,77 @@ impl Socket {
     pub fn close_write(&self) {
         // As above.
         let _ = self.with(|socket| socket.shutdown(std::net::Shutdown::Write));
+    }
+
+    /// Resolves when the kernel has sent all that was written, or never will.
+    pub async fn all_sent(&self) {
+        // With this mark, a socket counts as writable only while nothing is unsent.
+        let _ = self.with(|socket| socket.set_tcp_notsent_lowat(1));
+        let ask = |socket: BorrowedFd<'_>| {
+            let asked = &mut [PollFd::new(&socket, PollFlags::OUT)];
+            match rustix::event::poll(asked, Some(&Timespec::default()))? {
+                0 => Err(io::ErrorKind::WouldBlock.into()),
+                ready => Ok(ready),
+            }
+        };
+        let _ = poll_fn(|cx| self.poll_io(cx, Interest::WRITABLE, ask)).await;
+    }
+
+    /// Reads and drops what arrives, until the peer closes or fails.
+    pub async fn discard_input(&self) {
+        let _ = tokio::io::copy(&mut self.clone(), &mut tokio::io::sink()).await;
+    }
+
+    /// Adds up to `most` bytes to `bytes`, and says how many. It needs no buffer while it waits.
+    pub fn poll_append(
+        &self,
+        cx: &mut Context<'_>,
+        bytes: &mut Vec<u8>,
+        most: usize,
+    ) -> Poll<io::Result<usize>> {
+        let mut space = [const { MaybeUninit::uninit() }; STACK_READ_BYTES];
+        let mut read = ReadBuf::uninit(&mut space[..most.min(STACK_READ_BYTES)]);
+        ready!(self.poll_read_buf(cx, &mut read))?;
+        bytes.extend_from_slice(read.filled());
+        Poll::Ready(Ok(read.filled().len()))
+    }
+
+    pub fn poll_read_buf(
+        &self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        let polled = Pin::new(&mut *self.0.stream.borrow_mut()).poll_read(cx, buf);
+        if buf.filled().len() > before {
+            self.0.has_read.set(true);
+        }
+        polled
+    }
+
+    pub fn poll_write_parts(
+        &self,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let parts = match parts.iter().position(|part| splice::is_placeholder(part)) {
+            Some(0) => {
+                let mut spliced = self.0.spliced.borrow_mut();
+                let send = |socket: BorrowedFd<'_>| spliced.send(&parts[0], socket);
+                return self.note_write(self.poll_io(cx, Interest::WRITABLE, send));
+            }
+            Some(placeholder) => &parts[..placeholder],
+            None => parts,
+        };
+        let mut stream = self.0.stream.borrow_mut();
+        let stream = Pin::new(&mut *stream);
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= JOINED_BYTES {
+            let mut space = [const { MaybeUninit::uninit() }; JOINED_BYTES];
+            let mut joined = ReadBuf::uninit(&mut space);
+            parts.iter().for_each(|part| joined.put_slice(part));
+            return self.note_write(stream.poll_write(cx, joined.filled()));
+        }
+        self.note_write(stream.poll_write_vectored(cx, parts))
     }
 
     /// Reads into a pipe, not into memory.
@@ -129,8 +262,16 @@ impl Socket {
     }
 
     fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if matches!(written, Poll::Ready(Ok(1..))) {
-            self.0.has_written.set(true);
+        match written {
+            Poll::Ready(Ok(1..)) => {
+                self.0.has_written.set(true);
+                self.0.blocked_at.set(Moment::NEVER);
+            }
+            Poll::Pending => self.0.blocked_at.set(self.0.blocked_at.get().min(clock::now())),
+            Poll::Ready(Err(ref error)) if error.kind() != io::ErrorKind::BrokenPipe => {
+                self.0.was_reset.set(true);
+            }
+            Poll::Ready(_) => {}
         }
         written
     }
@@ -146,12 +287,7 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        let polled = Pin::new(&mut *self.0.stream.borrow_mut()).poll_read(cx, buf);
-        if buf.filled().len() > before {
-            self.0.has_read.set(true);
-        }
-        polled
+        self.poll_read_buf(cx, buf)
     }
 }
 
@@ -169,22 +305,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let bufs = match bufs.iter().position(|buf| splice::is_placeholder(buf)) {
-            Some(0) => {
-                let mut spliced = self.0.spliced.borrow_mut();
-                return self
-                    .poll_io(cx, Interest::WRITABLE, |socket| spliced.send(&bufs[0], socket));
-            }
-            Some(placeholder) => &bufs[..placeholder],
-            None => bufs,
-        };
-        if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= JOINED_BYTES {
-            let mut space = [const { MaybeUninit::uninit() }; JOINED_BYTES];
-            let mut joined = ReadBuf::uninit(&mut space);
-            bufs.iter().for_each(|buf| joined.put_slice(buf));
-            return self.poll_write(cx, joined.filled());
-        }
-        self.note_write(Pin::new(&mut *self.0.stream.borrow_mut()).poll_write_vectored(cx, bufs))
+        self.poll_write_parts(cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -8,18 +8,19 @@ use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 
 use super::limits::BUFFER_BYTES;
+use crate::budget::{Account, Charge, Resource};
 
 /// Below this, a copy is cheaper than a pipe.
-pub const LEAST_BYTES: u64 = 32 * 1024;
+pub const MIN_BYTES: u64 = 32 * 1024;
 /// For each worker. The kernel limits the size of all of a user's pipes together.
-const MOST_PIPES: usize = 32;
+const MAX_PIPES: usize = 32;
 /// So that one slow caller cannot take them all.
-const MOST_PIPES_PER_CALLER: usize = 4;
+const MAX_PIPES_PER_CALLER: usize = 4;
 
 /// Known by its address alone. Nothing reads it, so it takes up no memory.
 static PLACEHOLDER: LazyLock<Box<[u8]>> = LazyLock::new(|| vec![0; BUFFER_BYTES].into());
@@ -28,15 +29,18 @@ pub fn is_placeholder(bytes: &[u8]) -> bool {
     PLACEHOLDER.as_ptr_range().contains(&bytes.as_ptr())
 }
 
+/// A pipe's two descriptors, and the charge for them.
+type Ends = (PipeReader, PipeWriter, Charge);
+
 /// One worker's empty pipes.
 #[derive(Default)]
 pub struct Pipes {
-    spare: RefCell<Vec<(PipeReader, PipeWriter)>>,
+    spare: RefCell<Vec<Ends>>,
 }
 
 /// A pipe in use. It goes back to the spare ones only if it is empty.
 pub struct Pipe {
-    ends: Option<(PipeReader, PipeWriter)>,
+    ends: Option<Ends>,
     content: usize,
     home: Rc<Pipes>,
 }
@@ -47,10 +51,13 @@ pub struct Backlog(VecDeque<Pipe>);
 
 impl Pipes {
     /// `None` if there is none to be had. The body is then copied.
-    pub fn take(self: &Rc<Self>) -> Option<Pipe> {
+    pub fn take(self: &Rc<Self>, account: &Arc<Account>) -> Option<Pipe> {
         let spare = self.spare.borrow_mut().pop();
-        let may_open = self.in_use() < MOST_PIPES;
-        let ends = spare.or_else(|| may_open.then(kernel::pipe)?.ok())?;
+        let may_open = self.in_use() < MAX_PIPES;
+        let ends = spare.or_else(|| {
+            let (reader, writer) = may_open.then(kernel::pipe)?.ok()?;
+            Some((reader, writer, account.charge(Resource::Descriptors, 2)))
+        })?;
         Some(Pipe { ends: Some(ends), content: 0, home: self.clone() })
     }
 
@@ -70,7 +77,7 @@ impl Pipes {
 impl Pipe {
     /// Takes up to `most` bytes. As the pipe is empty, only the socket can make this wait.
     pub fn fill(&mut self, socket: BorrowedFd<'_>, most: u64) -> io::Result<usize> {
-        let (_, writer) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        let (_, writer, _) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
         self.content =
             kernel::splice(socket, writer.as_fd(), most.min(BUFFER_BYTES as u64) as usize)?;
         Ok(self.content)
@@ -85,7 +92,7 @@ impl Drop for Pipe {
 
 impl Backlog {
     pub fn has_room(&self) -> bool {
-        self.0.len() < MOST_PIPES_PER_CALLER
+        self.0.len() < MAX_PIPES_PER_CALLER
     }
 
     /// Returns the placeholder for the pipe's content.
@@ -98,7 +105,7 @@ impl Backlog {
     /// Sends what `placeholder` stands for, or the first part of it.
     pub fn send(&mut self, placeholder: &[u8], socket: BorrowedFd<'_>) -> io::Result<usize> {
         let oldest = self.0.front_mut().filter(|pipe| pipe.content == placeholder.len());
-        let Some(Pipe { ends: Some((reader, _)), content, .. }) = oldest else {
+        let Some(Pipe { ends: Some((reader, ..)), content, .. }) = oldest else {
             return Err(io::Error::other("a placeholder does not match its pipe"));
         };
         let sent = kernel::splice(reader.as_fd(), socket, *content)?;

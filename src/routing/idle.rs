@@ -58,6 +58,10 @@ impl IdleConnections {
         !idle.is_empty()
     }
 
+    pub fn close_all_to(&self, port: u16) {
+        self.0.lock().retain(|it| it.key.port != port);
+    }
+
     pub fn close_all_of(&self, owner: Owner) {
         self.0.lock().retain(|it| it.key.owner != owner);
     }

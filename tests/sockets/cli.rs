@@ -34,10 +34,29 @@ async fn a_bad_flag_is_named() {
         ("--shutdown-grace", "30"),
         ("--listen", "nowhere"),
         ("--workers", "0"),
+        ("--max-held-bytes", "512m"),
+        ("--max-memory", "512"),
         ("--trusted-proxies", "127.0.0.1/99"),
         ("--no-such-flag", "1"),
     ] {
         Launch::new(&["local", flag, value]).spawn().fails_with(2, flag).await;
+    }
+}
+
+#[tokio::test]
+async fn a_header_timeout_of_zero_points_to_never() {
+    for zero in ["0", "0s"] {
+        Launch::new(&["local", "--header-timeout", zero]).spawn().fails_with(2, "`never`").await;
+    }
+}
+
+#[tokio::test]
+async fn sizes_are_read_as_kubernetes_writes_them() {
+    for (size, bytes) in [("512Mi", 536_870_912.0), ("1.5G", 15e8), ("2e9", 2e9), ("64000k", 64e6)]
+    {
+        let gate =
+            Launch::new(&["local", "--max-held-bytes", size, "--max-memory", size]).ready().await;
+        assert_eq!(gate.metric("wakegate_memory_budget_bytes").await, bytes / 8.0 * 7.0);
     }
 }
 

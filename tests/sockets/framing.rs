@@ -58,6 +58,22 @@ async fn bytes_after_an_ambiguous_request_are_not_taken_for_another() {
 }
 
 #[tokio::test]
+async fn an_ambiguous_length_gets_400_behind_any_other_request_too() {
+    let pod = Pod::listening();
+    let (_shop, gate) = serve(json!({}), [pod.ready()]).await;
+    let head = |lines: &str| format!("POST / HTTP/1.1\r\nHost: shop.test\r\n{lines}\r\n");
+    let chunked = head("Transfer-Encoding: chunked\r\n") + "11\r\ncontent-length: 1\r\n0\r\n\r\n";
+    let ambiguous = head("Content-Length: 5\r\nTransfer-Encoding: chunked\r\n") + "0\r\n\r\n";
+    for first in [head(""), head("Content-Length: 4\r\n") + "\r\n\r\n", chunked.clone()] {
+        let mut caller = gate.wire().await;
+        caller.send([first.as_str(), &chunked, &ambiguous].concat()).await;
+        let answers = caller.rest().await;
+        let statuses: Vec<_> = answers.split("HTTP/1.1 ").skip(1).map(|it| &it[..3]).collect();
+        assert_eq!(statuses, ["200", "200", "400"]);
+    }
+}
+
+#[tokio::test]
 async fn an_upload_that_breaks_off_never_looks_complete_to_the_pod() {
     let (pod, listener) = Pod::manual();
     let (_shop, gate) = serve(json!({}), [pod.ready()]).await;

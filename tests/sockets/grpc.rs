@@ -114,3 +114,46 @@ async fn tiny_messages_that_nobody_reads_do_not_close_the_pods_connection() {
     wire.send([STATUS_200, &ONE_BYTE.repeat(MESSAGES), PING].concat()).await;
     wire.until("all read").await;
 }
+
+#[tokio::test]
+async fn a_call_that_was_held_tells_its_pod_what_time_is_left() {
+    let pod = Pod::listening();
+    let (shop, gate) = serve(Protocol::H2c.spec(), []).await;
+    let call = |name, timeout| {
+        gate.post("/").header("content-type", "application/grpc").header(name, timeout)
+    };
+    let grpc = gate.enqueue(call("grpc-timeout", "60S")).await;
+    assert_eq!(call("grpc-timeout", "1S").await.header("grpc-status"), Some("4"));
+    let connect = gate.enqueue(call("connect-timeout-ms", "60000")).await;
+    sleep(millis(10)).await;
+    shop.list([pod.ready()]);
+    Pending::all_succeed([grpc, connect]).await;
+
+    let told = |name| pod.requests().iter().find_map(|it| it.headers.get(name).cloned()).unwrap();
+    let micros = told("grpc-timeout").to_str().unwrap().strip_suffix('u').unwrap().parse().unwrap();
+    assert!((30_000_000..=59_000_000).contains::<u64>(&micros), "{micros}");
+    assert!(
+        (30_000..60_000).contains(&told("connect-timeout-ms").to_str().unwrap().parse().unwrap())
+    );
+    call("grpc-timeout", "60S").await.assert_ok();
+    assert_eq!(pod.last_request().headers["grpc-timeout"], "60S");
+}
+
+#[tokio::test]
+async fn a_stream_whose_pod_dies_ends_as_unavailable() {
+    // A task for each connection and none for its streams, so that all ends at once.
+    let pod = Pod::scripted(async |wire| {
+        let mut connection = h2::server::handshake(wire.stream).await.unwrap();
+        let (_request, mut responder) = connection.accept().await.unwrap().unwrap();
+        let head = http::Response::builder().header("content-type", "application/grpc");
+        let mut body = responder.send_response(head.body(()).unwrap(), false).unwrap();
+        body.send_data(b"\0\0\0\0\x04\x0a\x02hi"[..].into(), false).unwrap();
+        connection.accept().await;
+    });
+    let (_shop, gate) = serve(Protocol::H2c.spec(), [pod.ready()]).await;
+    let mut replies =
+        Client::connect(gate.address, HOST).await.chat(futures_util::stream::pending()).await;
+    assert_eq!(within("a reply", replies.message()).await.unwrap().unwrap(), "hi");
+    pod.exit().await;
+    assert_eq!(within("the end", replies.message()).await.unwrap_err().code(), Code::Unavailable);
+}

@@ -1,4 +1,7 @@
 //! One worker's open connections, by pod and port. They are closed when their pod leaves service.
+//!
+//! Idle connections to a pod with a limit are kept by its endpoint instead. They count against the
+//! limit, so whichever worker needs one has to be able to take it.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -10,58 +13,86 @@ use foldhash::HashMap;
 use http::HeaderValue;
 use tokio::sync::Notify;
 
-use super::{http1, http2};
+use super::connection::Connection;
+use super::dial::{IDLE_TIMEOUT, SHORT_IDLE_TIMEOUT};
+use super::http2;
+use super::request::Reuse;
+use crate::budget::{Account, Pressure, Resource};
 use crate::clock;
 use crate::model::Moment;
 use crate::proxy::splice::{Pipe, Pipes};
-use crate::routing::{Endpoint, EndpointKey, Slot};
+use crate::routing::{EndpointKey, Owner, Service, Slot, Target};
 
 /// An app that waits for its connections to close on SIGTERM waits about this long for ours.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_IDLE: usize = 1024;
+const MAX_IDLE: usize = 1024;
+/// Shorter than any common server's keep-alive timeout; the shortest is two seconds.
+const RECENT: Duration = Duration::from_secs(1);
+const LOOK_FOR_ROOM: Duration = Duration::from_millis(20);
 
-pub type Key = (EndpointKey, u16);
+type Key = (EndpointKey, u16);
 
 #[derive(Default)]
-pub struct Pool {
+pub struct ConnectionPool {
     pods: RefCell<HashMap<Key, Pod>>,
     pipes: Rc<Pipes>,
     first_added: Notify,
 }
 
 struct Pod {
-    endpoint: Arc<Endpoint>,
+    target: Arc<Target>,
     /// The most recently used is last.
-    #[expect(clippy::vec_box, reason = "a link moves with every request")]
-    http1: Vec<Box<http1::Link>>,
-    http2: Option<Rc<http2::Links>>,
+    #[expect(clippy::vec_box, reason = "a connection moves with every request")]
+    http1: Vec<Box<Connection>>,
+    http2: Option<Rc<http2::Connections>>,
     authority: Option<HeaderValue>,
 }
 
-impl Pool {
-    pub fn key(slot: &Slot) -> Key {
-        (slot.endpoint().key(), slot.port())
-    }
+fn key(target: &Target) -> Key {
+    (target.endpoint.key(), target.port)
+}
 
-    pub fn take_http1(&self, key: Key) -> Option<Box<http1::Link>> {
-        self.pods.borrow_mut().get_mut(&key)?.http1.pop()
-    }
-
-    pub fn put_http1(&self, link: Box<http1::Link>) {
-        let (endpoint, port) = link.destination();
-        if endpoint.is_in_service() {
-            let mut pods = self.pods.borrow_mut();
-            let idle = &mut self.pod(&mut pods, endpoint, port).http1;
-            if idle.len() < MOST_IDLE {
-                idle.push(link);
-            }
+impl ConnectionPool {
+    /// An idle connection that `owner` may use.
+    pub(super) fn take_http1(
+        &self,
+        slot: &Slot,
+        owner: Owner,
+        reuse: Reuse,
+        now: Moment,
+    ) -> Option<Box<Connection>> {
+        let is_detached = owner != Owner::ANYONE || slot.endpoint().limit().is_some();
+        let mut idle = std::iter::from_fn(|| match is_detached {
+            true => Connection::take_detached(slot, owner),
+            false => self.pods.borrow_mut().get_mut(&key(slot.target()))?.http1.pop(),
+        });
+        match reuse {
+            Reuse::Any => idle.find(|it| it.socket.seems_quiet()),
+            // A new connection would not be logged in.
+            Reuse::Recent => idle
+                .take_while(|it| owner != Owner::ANYONE || it.was_used_within(RECENT, now))
+                .find(|it| it.socket.is_quiet()),
+            Reuse::None => None,
         }
     }
 
-    pub fn http2(&self, slot: &Slot) -> Rc<http2::Links> {
+    pub(super) fn put_http1(&self, connection: Box<Connection>, owner: Owner) {
+        let endpoint = &connection.target.endpoint;
+        if !endpoint.is_in_service() {
+            return;
+        }
         let mut pods = self.pods.borrow_mut();
-        self.pod(&mut pods, slot.endpoint(), slot.port()).http2.get_or_insert_default().clone()
+        // Its entry has the sweep look after the endpoint's idle connections too.
+        let idle = &mut self.pod(&mut pods, &connection.target).http1;
+        if owner != Owner::ANYONE || endpoint.limit().is_some() {
+            connection.detach(owner);
+        } else if idle.len() < MAX_IDLE {
+            idle.push(connection);
+        }
+    }
+
+    pub(super) fn http2(&self, slot: &Slot) -> Rc<http2::Connections> {
+        self.pod(&mut self.pods.borrow_mut(), slot.target()).http2.get_or_insert_default().clone()
     }
 
     /// The pod's address and port, as a Host.
@@ -71,31 +102,42 @@ impl Pool {
             address.to_string().try_into().ok()
         };
         let mut pods = self.pods.borrow_mut();
-        let known = &mut self.pod(&mut pods, slot.endpoint(), slot.port()).authority;
+        let known = &mut self.pod(&mut pods, slot.target()).authority;
         known.get_or_insert_with(|| spell().unwrap_or(HeaderValue::from_static(""))).clone()
     }
 
-    pub fn pipe(&self) -> Option<Pipe> {
+    pub(super) fn pipe(&self, account: &Arc<Account>) -> Option<Pipe> {
         self.first_added.notify_one();
-        self.pipes.take()
+        self.pipes.take(account)
     }
 
-    fn pod<'a>(
-        &self,
-        pods: &'a mut HashMap<Key, Pod>,
-        endpoint: &Arc<Endpoint>,
-        port: u16,
-    ) -> &'a mut Pod {
-        pods.entry((endpoint.key(), port)).or_insert_with(|| {
+    fn pod<'a>(&self, pods: &'a mut HashMap<Key, Pod>, target: &Arc<Target>) -> &'a mut Pod {
+        let pod = pods.entry(key(target)).or_insert_with(|| {
             self.first_added.notify_one();
-            Pod { endpoint: endpoint.clone(), http1: Vec::new(), http2: None, authority: None }
-        })
+            Pod { target: target.clone(), http1: Vec::new(), http2: None, authority: None }
+        });
+        // A pod that left its pool and came back is a new target.
+        if !Arc::ptr_eq(&pod.target, target) {
+            pod.target = target.clone();
+        }
+        pod
     }
 
-    /// Gives back file descriptors, and gives others a moment to.
-    pub async fn make_room(&self) {
-        self.close_unused_at(Moment::NEVER);
-        tokio::time::sleep(Duration::from_millis(20)).await;
+    /// Resolves when it is worth trying again to open a connection for the service.
+    pub async fn make_room(&self, service: &Service) {
+        let is_full = || service.account.pressure(Resource::Descriptors) == Pressure::Shed;
+        if !is_full() {
+            // It is the system that has run out, so everyone gives back what is idle.
+            self.close_unused_at(Moment::NEVER);
+            return tokio::time::sleep(LOOK_FOR_ROOM).await;
+        }
+        let _turn = service.socket_line.lock().await;
+        while is_full() {
+            self.close_unused_at(clock::now() + SHORT_IDLE_TIMEOUT);
+            if is_full() {
+                tokio::time::sleep(LOOK_FOR_ROOM).await;
+            }
+        }
     }
 
     pub async fn sweep(&self) {
@@ -110,12 +152,17 @@ impl Pool {
 
     fn close_unused_at(&self, now: Moment) {
         self.pipes.close_spare();
-        self.pods.borrow_mut().retain(|_, pod| {
-            pod.http1.retain(|link| link.is_worth_keeping(now));
-            pod.http2.take_if(|links| !links.is_worth_keeping(now));
+        self.pods.borrow_mut().retain(|_, Pod { target, http1, http2, .. }| {
+            let endpoint = &target.endpoint;
+            http1.retain(|it| it.is_worth_keeping(now) && endpoint.limit().is_none());
+            http2.take_if(|connections| !connections.is_worth_keeping(now));
             // One that was unreachable may be a node that died with these connections open.
-            let is_usable = pod.endpoint.is_in_service();
-            is_usable && (!pod.http1.is_empty() || pod.http2.is_some())
+            let is_usable = endpoint.is_in_service() && target.is_reachable();
+            let has_detached = endpoint.idle.close_older_than(now.before(IDLE_TIMEOUT));
+            if !is_usable {
+                endpoint.idle.close_all_to(target.port);
+            }
+            is_usable && (!http1.is_empty() || http2.is_some() || has_detached)
         });
     }
 }

@@ -5,6 +5,7 @@ mod app;
 mod client;
 mod fleet;
 pub mod grpc;
+pub mod h2c;
 mod host;
 mod manifest;
 mod pod;

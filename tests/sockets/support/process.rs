@@ -55,6 +55,18 @@ impl Launch {
         self
     }
 
+    /// Has a shell run `script`, in which `"$@"` is the command so far.
+    pub fn under(self, script: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", script, "sh"])
+            .arg(self.command.get_program())
+            .args(self.command.get_args());
+        let variables = self.command.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        shell.env_clear().envs(variables).current_dir(self.home.path());
+        Self { command: shell, ..self }
+    }
+
     /// Puts a file into the working directory.
     pub fn file(self, name: &str, content: &str) -> Self {
         fs::write(self.home.path().join(name), content).unwrap();

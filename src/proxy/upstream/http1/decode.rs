@@ -11,6 +11,7 @@ use httparse::{Header, ParserConfig, Status};
 use hyper::body::Frame;
 use hyper::ext::ReasonPhrase;
 
+use crate::proxy::header_case::HeaderCase;
 use crate::proxy::headers::{is_chunked, tokens};
 use crate::proxy::limits::{HEAD_BYTES, HEADERS};
 
@@ -38,6 +39,7 @@ pub enum Malformed {
 pub struct Decoder {
     next: Next,
     keeps_alive: bool,
+    header_case: HeaderCase,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +58,10 @@ pub fn head(unread: &mut Bytes, method: &Method) -> Result<Option<Response<Decod
     let mut space = [const { MaybeUninit::uninit() }; HEADERS];
     let mut parsed = httparse::Response::new(&mut []);
     let within_limit = &unread[..unread.len().min(HEAD_BYTES)];
-    let parser = ParserConfig::default();
+    let mut parser = ParserConfig::default();
+    // Both are obsolete, and are passed on in today's form.
+    parser.allow_spaces_after_header_name_in_responses(true);
+    parser.allow_obsolete_multiline_headers_in_responses(true);
     let Status::Complete(length) =
         parser.parse_response_with_uninit_headers(&mut parsed, within_limit, &mut space)?
     else {
@@ -68,7 +73,9 @@ pub fn head(unread: &mut Bytes, method: &Method) -> Result<Option<Response<Decod
 
     let mut framing = Framing::default();
     let mut headers = HeaderMap::with_capacity(parsed.headers.len());
+    let mut lines = Vec::with_capacity(parsed.headers.len());
     for header in parsed.headers.iter() {
+        lines.push((header.name.as_ptr().addr() - unread.as_ptr().addr()) as u16);
         // Most responses have this line, and it would only be taken out again.
         if header.value == b"keep-alive" && header.name.eq_ignore_ascii_case("connection") {
             framing.asks_to_keep = true;
@@ -95,7 +102,7 @@ pub fn head(unread: &mut Bytes, method: &Method) -> Result<Option<Response<Decod
     {
         response.extensions_mut().insert(reason);
     }
-    unread.advance(length);
+    response.body_mut().header_case = HeaderCase::new(unread.split_to(length), lines);
     Ok(Some(response))
 }
 
@@ -111,7 +118,13 @@ fn wait_for_more<T>(unread: &[u8], limit: usize) -> Result<Option<T>, Malformed>
 fn field(header: &Header<'_>, source: &Bytes) -> Result<(HeaderName, HeaderValue), Malformed> {
     let name = HeaderName::from_bytes(header.name.as_bytes());
     let value = HeaderValue::from_maybe_shared(source.slice_ref(header.value));
+    let value = value.or_else(|_| HeaderValue::from_bytes(&unfold(header.value)));
     Ok((name.or(Err(httparse::Error::HeaderName))?, value.or(Err(httparse::Error::HeaderValue))?))
+}
+
+/// Joins the lines of a folded value.
+fn unfold(value: &[u8]) -> Vec<u8> {
+    value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b' ')
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u64> {
@@ -175,7 +188,7 @@ impl Framing {
             && !self.asks_to_close
             && next != Next::UntilClose
             && status != StatusCode::SWITCHING_PROTOCOLS;
-        Ok(Decoder { next, keeps_alive })
+        Ok(Decoder { next, keeps_alive, header_case: HeaderCase::default() })
     }
 }
 
@@ -238,6 +251,15 @@ impl Decoder {
         if self.next == Next::UntilClose {
             self.next = Next::Nothing;
         }
+    }
+
+    /// Takes all that follows for the body, as after a switch of protocols.
+    pub fn read_until_close(&mut self) {
+        self.next = Next::UntilClose;
+    }
+
+    pub fn take_header_case(&mut self) -> HeaderCase {
+        std::mem::take(&mut self.header_case)
     }
 
     pub fn has_ended(&self) -> bool {

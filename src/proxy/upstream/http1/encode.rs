@@ -16,6 +16,7 @@ use hyper::body::Body;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::proxy::headers::tokens;
+use crate::proxy::upstream::request::Spelling;
 
 /// Holds a browser's head without growing.
 const USUAL_HEAD_BYTES: usize = 1024;
@@ -41,6 +42,8 @@ pub enum Framing {
     NoBody,
     Length(u64),
     Chunked,
+    /// After a switch of protocols.
+    UntilClose,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,15 +54,23 @@ pub enum Unfinished {
     Socket(#[from] io::Error),
 }
 
-pub fn head(request: &request::Parts, framing: Framing) -> Vec<u8> {
+pub fn head(request: &request::Parts, spelling: Option<&Spelling>, framing: Framing) -> Vec<u8> {
     let request::Parts { method, uri, version, headers, .. } = request;
     let mut out = Vec::with_capacity(USUAL_HEAD_BYTES);
-    let path = Some(uri.path()).filter(|path| !path.is_empty()).unwrap_or("/");
-    put(&mut out, [method.as_str().as_bytes(), b" ", path.as_bytes()]);
-    if let Some(query) = uri.query() {
-        put(&mut out, [b"?", query.as_bytes()]);
+    put(&mut out, [method.as_str().as_bytes(), b" "]);
+    if let Some(target) = spelling.and_then(|it| it.target.as_ref()) {
+        put(&mut out, [target]);
+    } else {
+        let path = Some(uri.path()).filter(|path| !path.is_empty()).unwrap_or("/");
+        put(&mut out, [path.as_bytes()]);
+        uri.query().inspect(|query| put(&mut out, [b"?", query.as_bytes()]));
     }
     put(&mut out, [b" HTTP/1.1\r\n"]);
+    let mut speller = spelling.map(|it| it.names.speller());
+    let mut put_field = |out: &mut Vec<u8>, name: &HeaderName, value: &[u8]| {
+        let spelled = speller.as_mut().and_then(|it| it.find(name.as_ref()));
+        put(out, [spelled.unwrap_or(name.as_ref()), b": ", value, b"\r\n"]);
+    };
     match uri.authority() {
         Some(authority) => put_field(&mut out, &HOST, authority.as_str().as_bytes()),
         None if *version == Version::HTTP_10 && !headers.contains_key(HOST) => {
@@ -83,7 +94,7 @@ pub fn head(request: &request::Parts, framing: Framing) -> Vec<u8> {
         follows_cookie = name == COOKIE;
     }
     match framing {
-        Framing::NoBody => {}
+        Framing::NoBody | Framing::UntilClose => {}
         Framing::Length(length) => {
             put_field(&mut out, &CONTENT_LENGTH, HeaderValue::from(length).as_bytes());
         }
@@ -130,6 +141,7 @@ pub async fn body(
         sent += data.len() as u64;
         let end: &[u8] = match framing {
             Framing::Length(length) if sent <= length => b"",
+            Framing::UntilClose => b"",
             Framing::Length(_) | Framing::NoBody => return Err(Unfinished::Body),
             Framing::Chunked => {
                 io::Write::write_fmt(&mut unsent, format_args!("{:X}\r\n", data.len()))?;
@@ -141,20 +153,16 @@ pub async fn body(
     }
     match framing {
         Framing::Length(length) if sent < length => return Err(Unfinished::Body),
-        Framing::Length(_) | Framing::NoBody => {}
+        Framing::Length(_) | Framing::NoBody | Framing::UntilClose => {}
         Framing::Chunked => {
             put(&mut unsent, [b"0\r\n"]);
             for (name, value) in trailers.iter().filter(|it| allowed_trailers.contains(it.0)) {
-                put_field(&mut unsent, name, value.as_bytes());
+                put(&mut unsent, [name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
             }
             put(&mut unsent, [b"\r\n"]);
         }
     }
     Ok(socket.write_all(&unsent).await?)
-}
-
-fn put_field(out: &mut Vec<u8>, name: &HeaderName, value: &[u8]) {
-    put(out, [name.as_str().as_bytes(), b": ", value, b"\r\n"]);
 }
 
 /// Inlined, so that the constant parts become plain stores.

@@ -5,7 +5,6 @@
 
 mod decode;
 mod encode;
-mod link;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod oracle;
 #[cfg(test)]
@@ -21,24 +20,26 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::header::EXPECT;
-use http::{Method, Response, StatusCode, Version};
+use http::{Response, StatusCode, Version};
 use hyper::body::Frame;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use link::Link;
-
 use self::decode::Decoder;
 use self::encode::{Framing, Unfinished};
-use super::{Failure, Outbound, Pool, Reuse, is_silence};
-use crate::model::Moment;
-use crate::proxy::socket::Socket;
+use super::connection::Connection;
+use super::failure::{Failure, is_silence};
+use super::login::Login;
+use super::pool::ConnectionPool;
+use super::request::{Attempt, Reuse, Upgrade, UpstreamRequest};
+use crate::budget::Pressure;
+use crate::proxy::header_case::HeaderCase;
+use crate::proxy::request_body::RequestBody;
+use crate::proxy::socket::{Raw, Socket};
 use crate::proxy::splice;
-use crate::proxy::tunnel::Raw;
-use crate::proxy::upload::Upload;
-use crate::routing::Slot;
+use crate::routing::{Owner, Slot};
 use crate::tasks::BoxError;
 
 /// A body this small fits the pod's socket buffer whether or not the pod reads it.
@@ -57,59 +58,81 @@ enum Sending {
     Refused(io::Error),
 }
 
-pub struct Download {
+pub struct UpstreamBody {
     decoder: Decoder,
-    /// Taken only as the download is dropped.
-    link: Option<Box<Link>>,
+    /// Taken only as the body is dropped.
+    connection: Option<Box<Connection>>,
     sending: Sending,
-    pool: Rc<Pool>,
+    pool: Rc<ConnectionPool>,
+    login: Option<Rc<Login>>,
     splice_to: Option<Socket>,
 }
 
 pub async fn send(
-    pool: &Rc<Pool>,
+    pool: &Rc<ConnectionPool>,
     slot: &mut Slot,
-    request: &Outbound,
-    reuse: Reuse,
-    now: Moment,
-) -> Result<Response<Download>, Failure> {
-    let pooled = Link::idle(pool, slot, reuse, now);
+    attempt: Attempt<'_>,
+) -> Result<Response<UpstreamBody>, Failure> {
+    let Attempt { request, now, .. } = attempt;
+    let reuse = if slot.is_trial() { Reuse::None } else { attempt.reuse };
+    let pooled = pool.take_http1(slot, owner(request.login.as_deref()), reuse, now);
     let was_reused = pooled.is_some();
-    let mut link = match pooled {
-        Some(link) => link,
-        None => Box::pin(Link::open(slot)).await?,
+    let mut connection = match pooled {
+        Some(connection) => connection,
+        None => Box::pin(Connection::open(slot, request.memory.account())).await?,
     };
-    let is_large = |upload: &Upload| upload.length().is_none_or(|length| length > SMALL_BODY);
-    link.begin_request(now, request.is_upgrade || request.upload.as_ref().is_some_and(is_large));
+    let is_large = |body: &RequestBody| body.length().is_none_or(|length| length > SMALL_BODY);
+    let may_push_back = request.upgrade.is_some() || request.body.as_ref().is_some_and(is_large);
+    connection.begin_request(now, may_push_back);
 
-    let mut sending = match &request.upload {
-        Some(upload) => Sending::body(link.socket.clone(), request, upload.clone()),
+    let is_stream = request.upgrade == Some(Upgrade::Stream);
+    let mut sending = match request.body.as_ref().filter(|_| !is_stream) {
+        Some(body) => Sending::body(connection.socket.clone(), request, body.clone()),
         None => {
-            let written =
-                link.socket.write_all(&encode::head(&request.head, Framing::NoBody)).await;
+            let head = encode::head(&request.head, request.spelling.as_ref(), Framing::NoBody);
+            let written = connection.socket.write_all(&head).await;
             written.map_or_else(Sending::Refused, |()| Sending::Done)
         }
     };
-    let response = poll_fn(|cx| poll_head(cx, &mut link, &mut sending, &request.head.method)).await;
-    let response = response.map_err(|cause| blame(&link.socket, cause, was_reused))?;
-    let (link, sending, pool) = (Some(link), sending.detach(), pool.clone());
-    Ok(response.map(|decoder| Download { decoder, link, sending, pool, splice_to: None }))
+    let response = poll_fn(|cx| poll_head(cx, &mut connection, &mut sending, attempt)).await;
+    let mut response = response.map_err(|cause| blame(&connection.socket, cause, was_reused))?;
+    if is_stream && response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        response.body_mut().read_until_close();
+        sending = Sending::raw(connection.socket.clone(), request.body.clone());
+    }
+    Ok(response.map(|decoder| UpstreamBody {
+        decoder,
+        connection: Some(connection),
+        sending: sending.detach(),
+        pool: pool.clone(),
+        login: request.login.clone(),
+        splice_to: None,
+    }))
+}
+
+fn owner(login: Option<&Login>) -> Owner {
+    login.map_or(Owner::ANYONE, |login| login.owner)
 }
 
 fn poll_head(
     cx: &mut Context<'_>,
-    link: &mut Link,
+    connection: &mut Connection,
     sending: &mut Sending,
-    method: &Method,
+    attempt: Attempt<'_>,
 ) -> Poll<Result<Response<Decoder>, BoxError>> {
+    let method = &attempt.request.head.method;
     loop {
-        if ready!(sending.poll_alongside(cx, |cx| link.poll_fill(cx)))? == 0 {
+        if ready!(sending.poll_alongside(cx, |cx| connection.poll_fill(cx, false)))? == 0 {
             return Poll::Ready(Err("the pod closed the connection".into()));
         }
-        while let Some(response) = decode::head(&mut link.unread, method)? {
+        while let Some(response) = decode::head(&mut connection.unread, method)? {
             match response.status() {
                 StatusCode::CONTINUE => sending.go_ahead(),
-                status if decode::is_interim(status) => {}
+                status if decode::is_interim(status) => {
+                    let (mut head, mut decoder) = response.into_parts();
+                    head.extensions.insert(decoder.take_header_case());
+                    (attempt.on_interim)(Response::from_parts(head, ()));
+                }
                 _ => return Poll::Ready(Ok(response)),
             }
         }
@@ -128,10 +151,10 @@ fn blame(socket: &Socket, cause: BoxError, was_reused: bool) -> Failure {
 }
 
 impl Sending {
-    fn body(mut socket: Socket, request: &Outbound, upload: Upload) -> Self {
+    fn body(mut socket: Socket, request: &UpstreamRequest, upload: RequestBody) -> Self {
         let head = &request.head;
         let framing = upload.length().map_or(Framing::Chunked, Framing::Length);
-        let mut unsent = encode::head(head, framing);
+        let mut unsent = encode::head(head, request.spelling.as_ref(), framing);
         let trailers = encode::allowed_trailers(&head.headers);
         let expects = head.version == Version::HTTP_11 && head.headers.contains_key(EXPECT);
         let go_ahead = expects.then(Rc::<Notify>::default);
@@ -145,6 +168,18 @@ impl Sending {
             encode::body(socket, unsent, upload, framing, &trailers).await
         };
         Self::Body { writing: writing.boxed_local(), go_ahead }
+    }
+
+    /// Sends the body with no framing, and then closes the sending side.
+    fn raw(socket: Socket, body: Option<RequestBody>) -> Self {
+        let writing = async move {
+            if let Some(body) = body {
+                encode::body(socket.clone(), Vec::new(), body, Framing::UntilClose, &[]).await?;
+            }
+            socket.close_write();
+            Ok(())
+        };
+        Self::Body { writing: writing.boxed_local(), go_ahead: None }
     }
 
     fn go_ahead(&self) {
@@ -187,26 +222,29 @@ impl Sending {
     }
 }
 
-impl Download {
+impl UpstreamBody {
     pub fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Some(link) = &mut self.link else { return Poll::Ready(None) };
+        let Some(connection) = &mut self.connection else { return Poll::Ready(None) };
         loop {
-            let frame = self.decoder.frame(&mut link.unread)?;
+            let frame = self.decoder.frame(&mut connection.unread)?;
             if frame.is_some() || self.decoder.has_ended() {
                 return Poll::Ready(frame.map(Ok));
             }
             let ahead = self.decoder.data_ahead();
-            let caller = self
-                .splice_to
-                .as_ref()
-                .filter(|it| ahead >= splice::LEAST_BYTES && it.takes_pipe());
-            let mut route = caller.and_then(|caller| Some((caller, self.pool.pipe()?)));
+            // Large reads are for a caller that has its connection to itself, while there is room.
+            let account = connection.socket.descriptor().map(|it| it.account());
+            let account = account.filter(|it| it.highest_pressure() == Pressure::None);
+            let bulk = self.splice_to.as_ref().zip(account);
+            let may_flood = bulk.is_some();
+            let mut route = bulk
+                .filter(|(caller, _)| ahead >= splice::MIN_BYTES && caller.takes_pipe())
+                .and_then(|(caller, account)| Some((caller, self.pool.pipe(account)?)));
             let count = ready!(self.sending.poll_alongside(cx, |cx| match &mut route {
-                Some((_, pipe)) => link.socket.poll_fill(cx, pipe, ahead),
-                None => link.poll_fill(cx),
+                Some((_, pipe)) => connection.socket.poll_fill(cx, pipe, ahead),
+                None => connection.poll_fill(cx, may_flood),
             }))?;
             if count == 0 {
                 self.decoder.closed();
@@ -224,24 +262,31 @@ impl Download {
         self.splice_to = Some(caller.clone());
     }
 
+    pub fn take_header_case(&mut self) -> HeaderCase {
+        self.decoder.take_header_case()
+    }
+
     pub fn is_end_stream(&self) -> bool {
         self.decoder.has_ended()
     }
 
     pub fn into_raw(mut self) -> Option<Raw> {
-        self.link.take().map(|link| Raw { socket: link.socket, unread: link.unread })
+        self.connection
+            .take()
+            .map(|connection| Raw { socket: connection.socket, unread: connection.unread })
     }
 }
 
-impl Drop for Download {
+impl Drop for UpstreamBody {
     fn drop(&mut self) {
         if self.decoder.allows_reuse()
             && matches!(self.sending, Sending::Done)
-            && let Some(mut link) = self.link.take_if(|link| link.unread.is_empty())
+            && let Some(mut connection) =
+                self.connection.take_if(|connection| connection.unread.is_empty())
         {
             // Even an empty slice keeps its buffer alive.
-            link.unread = Bytes::new();
-            self.pool.put_http1(link);
+            connection.unread = Bytes::new();
+            self.pool.put_http1(connection, owner(self.login.as_deref()));
         }
     }
 }

@@ -94,6 +94,8 @@ fn by_decoder(wire: &[u8], method: &Method, step: usize) -> Option<Reading> {
 fn by_hyper(wire: &[u8], method: &Method) -> Option<Reading> {
     let pod = tokio::io::join(Answer { wire, is_due: false }, tokio::io::sink());
     let handshake = Builder::new()
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
         .max_header_size(HEAD_BYTES)
         .max_headers(HEADERS)
         .handshake(TokioIo::new(pod));

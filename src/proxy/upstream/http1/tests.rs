@@ -40,6 +40,8 @@ const FRAMING_LINES: &[&str] = &[
     "Transfer-Encoding: gzip, chunked",
     "Connection: keep-alive",
     "Connection: x, Close",
+    "Content-Length : 3",
+    "A: b \r\n\t c",
 ];
 
 fn lines() -> impl Strategy<Value = String> {
@@ -81,7 +83,8 @@ fn encoded(
     frames: Vec<Frame<Bytes>>,
 ) -> Result<Vec<u8>, Unfinished> {
     let body = StreamBody::new(stream::iter(frames.into_iter().map(Ok::<_, Infallible>)));
-    let (unsent, allowed) = (encode::head(head, framing), encode::allowed_trailers(&head.headers));
+    let (unsent, allowed) =
+        (encode::head(head, None, framing), encode::allowed_trailers(&head.headers));
     let mut wire = Vec::new();
     encode::body(&mut wire, unsent, body, framing, &allowed).now_or_never().unwrap()?;
     Ok(wire)
@@ -204,7 +207,7 @@ fn a_connection_is_reused_only_where_the_response_allows_it() {
 fn an_http2_request_gets_one_host_and_one_cookie_line() {
     let request = Request::get("http://shop.test?q").version(Version::HTTP_2);
     let request = request.header("cookie", "a=1").header("host", "other").header("cookie", "b=2");
-    let wire = encode::head(&request.body(()).unwrap().into_parts().0, Framing::NoBody);
+    let wire = encode::head(&request.body(()).unwrap().into_parts().0, None, Framing::NoBody);
     assert_eq!(wire, b"GET /?q HTTP/1.1\r\nhost: shop.test\r\ncookie: a=1; b=2\r\n\r\n");
 }
 

@@ -1,7 +1,7 @@
 //! Accepts connections and gives each to the worker that has the fewest.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,69 +10,24 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 
-use super::door::{Entrance, Opened};
-use super::worker::{Handoff, Worker};
-use super::{Shared, Stage, limits};
+use super::protocol::spawn;
+use crate::budget::Pressure;
 use crate::clock;
 use crate::model::Moment;
+use crate::proxy::connection::Permit;
+use crate::proxy::door::{Entrance, Opened};
+use crate::proxy::limits;
+use crate::proxy::shared::{Shared, Stage};
+use crate::proxy::worker::Worker;
 
 /// The pause after a failed accept. With no file descriptor left, trying at once would spin.
 const PAUSE: Duration = Duration::from_millis(20);
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {cause}; choose another address with {flag}")]
-pub struct BindError {
-    address: SocketAddr,
-    flag: &'static str,
-    cause: io::Error,
-}
-
-/// Listens on the address that `flag` gave. Returns it with its port, which may have been 0.
-pub fn bind_for(
-    address: SocketAddr,
-    flag: &'static str,
-) -> Result<(std::net::TcpListener, SocketAddr), BindError> {
-    let bound = bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
-    let (address, listener) = bound.map_err(|cause| BindError { address, flag, cause })?;
-    Ok((listener, address))
-}
-
-pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.set_nonblocking(true)?;
-    // Accepted sockets inherit these, which saves system calls on every connection.
-    socket.set_tcp_nodelay(true)?;
-    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
-    socket.set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)))?;
-    socket.bind(&address.into())?;
-    socket.listen(limits::ACCEPT_BACKLOG)?;
-    Ok(socket.into())
-}
-
-/// Counts a connection for as long as it is open.
-pub struct Seat {
-    shared: Arc<Shared>,
-    worker: usize,
-    pub peer: IpAddr,
-    /// The door that it came through, unless it came to the shared port.
-    pub entrance: Option<Arc<Entrance>>,
-    /// Past the limit of connections: it is kept only to be told so.
-    pub is_surplus: bool,
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.shared.connections[self.worker].fetch_sub(1, SeqCst);
-    }
-}
+/// A connection that another worker accepted.
+pub type Handoff = (std::net::TcpStream, Permit);
 
 /// Runs on the first worker.
 pub struct Acceptor {
@@ -135,7 +90,7 @@ async fn listen(
     let door_closed = OptionFuture::from(entrance.as_ref().map(|it| it.closed.notified()));
     tokio::select! {
         biased;
-        () = accept_forever(&listener, place) => {}
+        () = accept_forever(&worker.shared, &listener, place) => {}
         () = closing(stage) => {}
         Some(()) = door_closed => {}
     }
@@ -149,11 +104,21 @@ async fn listen(
     Ok(())
 }
 
-async fn accept_forever(listener: &TcpListener, place: impl Fn(TcpStream, SocketAddr)) {
+async fn accept_forever(
+    shared: &Shared,
+    listener: &TcpListener,
+    place: impl Fn(TcpStream, SocketAddr),
+) {
     let mut next_warning = Moment::START;
     loop {
         match listener.accept().await {
-            Ok((stream, peer)) => place(stream, peer),
+            Ok((stream, peer)) => {
+                place(stream, peer);
+                // Callers wait in the backlog until those before them have spoken or are dropped.
+                while shared.unrouted.highest_pressure() >= Pressure::Refuse {
+                    tokio::time::sleep(PAUSE).await;
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 if next_warning <= clock::now() {
@@ -181,15 +146,11 @@ fn place(
     }
     let counts = shared.connections.iter().map(|count| count.load(SeqCst));
     let idlest = counts.enumerate().min_by_key(|(_, count)| *count).map_or(0, |(index, _)| index);
-    let seat = |worker: usize| {
-        shared.connections[worker].fetch_add(1, SeqCst);
-        let peer = peer.ip().to_canonical();
-        Seat { shared: shared.clone(), worker, peer, entrance, is_surplus: open >= limit }
-    };
+    let permit = |worker| Permit::new(shared, worker, peer.ip().to_canonical(), entrance);
     match (idlest > 0).then(|| handoffs[idlest].try_reserve().ok()).flatten() {
-        None => worker.serve(stream, seat(0)),
+        None => spawn(worker, stream, permit(0)),
         Some(handoff) => match stream.into_std() {
-            Ok(stream) => handoff.send((stream, seat(idlest))),
+            Ok(stream) => handoff.send((stream, permit(idlest))),
             Err(error) => tracing::warn!("cannot hand over a connection: {error}"),
         },
     }

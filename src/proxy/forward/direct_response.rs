@@ -1,4 +1,4 @@
-//! Answers that stand in for a service with no pod: to health checks, and to browsers.
+//! Direct responses, given for a service that has no pod: to health checks, and to browsers.
 
 use std::time::Duration;
 
@@ -6,22 +6,22 @@ use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, REFRESH, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
 
-use super::refusal::{Dialect, Refusal};
-use super::reply::Reply;
+use super::local_reply::{Dialect, LocalReply};
+use super::response_body::ResponseBody;
 use crate::clock;
 use crate::routing::Service;
 
 pub const WAITING_PAGE: &str = include_str!("waiting.html");
 
 #[derive(Clone, Copy)]
-pub enum StandIn {
+pub enum DirectResponse {
     /// For a `noWake` rule.
     Status(StatusCode),
     /// After the request has waited this long.
     WaitingPage(Duration),
 }
 
-impl StandIn {
+impl DirectResponse {
     pub fn waiting_page(head: &Parts, service: &Service) -> Option<Self> {
         service.policy().waiting_page.filter(|_| is_navigation(head)).map(Self::WaitingPage)
     }
@@ -33,10 +33,10 @@ impl StandIn {
         }
     }
 
-    pub fn respond(self, service: &Service, page: &str) -> Response<Reply> {
+    pub fn respond(self, service: &Service, page: &str) -> Response<ResponseBody> {
         let mut response = match self {
             Self::Status(status) => {
-                let mut response = Response::new(Reply::text(String::new()));
+                let mut response = Response::new(ResponseBody::text(String::new()));
                 *response.status_mut() = status;
                 response
             }
@@ -61,14 +61,14 @@ fn is_navigation(head: &Parts) -> bool {
 }
 
 /// The page holds two numbers, and nothing from the request or the cluster.
-fn waiting_page(service: &Service, page: &str) -> Response<Reply> {
+fn waiting_page(service: &Service, page: &str) -> Response<ResponseBody> {
     let (began, expected) = service.counters.starts.progress();
     let elapsed = began.map(|began| clock::now() - began).unwrap_or_default();
     let page = page
         .replace("{{elapsed_ms}}", &elapsed.as_millis().to_string())
         .replace("{{expected_ms}}", &expected.unwrap_or_default().as_millis().to_string());
-    Refusal::Waking.count(service);
-    let mut response = Refusal::Waking.respond(Dialect::Http).map(|_| Reply::text(page));
+    LocalReply::Waking.count(service);
+    let mut response = LocalReply::Waking.respond(Dialect::Http).map(|_| ResponseBody::text(page));
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));

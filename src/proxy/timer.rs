@@ -14,27 +14,27 @@ use tokio::sync::Notify;
 use crate::clock;
 use crate::model::Moment;
 
-/// The most that an alarm is late.
+/// The most that a timer is late.
 pub const TICK: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
-pub struct Alarms {
+pub struct Timers {
     set: RefCell<Slab<(Moment, Waker)>>,
     last_tick: Cell<Moment>,
     first_set: Notify,
 }
 
-pub struct Alarm {
-    alarms: Rc<Alarms>,
+pub struct Timer {
+    timers: Rc<Timers>,
     key: Option<usize>,
 }
 
-impl Alarms {
-    pub fn alarm(self: &Rc<Self>) -> Alarm {
-        Alarm { alarms: self.clone(), key: None }
+impl Timers {
+    pub fn timer(self: &Rc<Self>) -> Timer {
+        Timer { timers: self.clone(), key: None }
     }
 
-    /// The time, roughly, while any alarm is set.
+    /// The time, roughly, while any timer is set.
     pub fn last_tick(&self) -> Moment {
         self.last_tick.get()
     }
@@ -73,20 +73,20 @@ impl Alarms {
     }
 }
 
-impl Alarm {
+impl Timer {
     /// Ready once `deadline` has passed. Each call replaces the deadline before it.
     pub fn poll(&mut self, cx: &Context<'_>, deadline: Moment) -> Poll<()> {
-        if deadline <= self.alarms.last_tick.get() {
+        if deadline <= self.timers.last_tick.get() {
             return Poll::Ready(());
         }
-        let mut set = self.alarms.set.borrow_mut();
+        let mut set = self.timers.set.borrow_mut();
         if let Some(key) = self.key {
             set[key].0 = deadline;
             set[key].1.clone_from(cx.waker());
         } else {
             if set.is_empty() {
-                self.alarms.last_tick.set(clock::now());
-                self.alarms.first_set.notify_one();
+                self.timers.last_tick.set(clock::now());
+                self.timers.first_set.notify_one();
             }
             self.key = Some(set.insert((deadline, cx.waker().clone())));
         }
@@ -96,15 +96,15 @@ impl Alarm {
     /// Like [`Self::poll`], for a deadline that another thread may bring forward. Such a change
     /// is noticed in time if it leaves ten seconds.
     pub fn poll_movable(&mut self, cx: &Context<'_>, deadline: Moment) -> Poll<()> {
-        let look_again = self.alarms.last_tick.get() + Duration::from_secs(10);
+        let look_again = self.timers.last_tick.get() + Duration::from_secs(10);
         self.poll(cx, deadline.min(look_again))
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Timer {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            self.alarms.set.borrow_mut().remove(key);
+            self.timers.set.borrow_mut().remove(key);
         }
     }
 }

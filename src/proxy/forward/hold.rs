@@ -2,31 +2,35 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::alarm::TICK;
-use super::caller::OpenRequest;
-use super::limits::STREAM_WINDOW;
-use super::refusal::Refusal;
-use super::stand_in::StandIn;
-use super::upstream::Outbound;
+use http::HeaderMap;
+
+use super::deadline;
+use super::direct_response::DirectResponse;
+use super::local_reply::LocalReply;
 use crate::clock;
 use crate::model::{Moment, Timeout};
+use crate::proxy::connection::OpenRequest;
+use crate::proxy::headers::HeadSize;
+use crate::proxy::request_body::RequestBody;
+use crate::proxy::timer::TICK;
+use crate::proxy::upstream::{ConnectionPool, UpstreamRequest};
 use crate::routing::{Preference, Route, Slot, Visit, Waiter};
 
 /// The buffers and state of a request that waits, apart from its head and body.
 const OVERHEAD_BYTES: u64 = 16 * 1024;
-/// For what wakes nobody: a close behind an unread body, or the loss of the last pod.
+/// For the loss of the last pod, which wakes nobody.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
-const ABANDONED: Refusal = Refusal::BadRequest("the caller closed its connection");
 
 /// One request's record of waiting, over all its tries.
 pub struct Hold {
     pub arrived: Moment,
     /// When it last began to look for a pod. `queue.timeout` counts from here.
     pub since: Moment,
+    pub preference: Preference,
+    callers_deadline: Option<Moment>,
     is_returning: bool,
     pub waited: Option<Duration>,
 }
@@ -35,37 +39,63 @@ pub struct Hold {
 #[derive(Clone, Copy)]
 pub struct Burden {
     bytes: u64,
-    /// Whether it has a body, behind which hyper would not see the caller's close.
-    hides_close: bool,
     /// After this long it would rather have another answer than wait for a pod to start.
     patience: Timeout,
 }
 
 impl Burden {
-    /// A plain TCP caller that closes may only be done sending, so it is not taken for gone.
-    pub const CONNECTION: Self =
-        Self { bytes: OVERHEAD_BYTES, hides_close: false, patience: Timeout::Never };
+    pub const CONNECTION: Self = Self { bytes: OVERHEAD_BYTES, patience: Timeout::Never };
 
-    pub fn of(request: &Outbound, stand_in: Option<StandIn>) -> Self {
-        let patience = stand_in.map_or(Timeout::Never, |it| Timeout::After(it.after()));
-        Self { bytes: cost(request), hides_close: request.upload.is_some(), patience }
+    pub fn of(request: &UpstreamRequest, direct_response: Option<DirectResponse>) -> Self {
+        let body = request.body.as_ref().map_or(0, RequestBody::memory);
+        let bytes = OVERHEAD_BYTES + HeadSize::of(&request.head).memory() + body;
+        let patience = direct_response.map_or(Timeout::Never, |it| Timeout::After(it.after()));
+        Self { bytes, patience }
     }
 }
 
 impl Hold {
-    pub fn new(arrived: Moment) -> Self {
-        Self { arrived, since: arrived, is_returning: false, waited: None }
+    pub fn new(arrived: Moment, preference: Preference) -> Self {
+        let (since, callers_deadline) = (arrived, None);
+        Self { arrived, since, preference, callers_deadline, is_returning: false, waited: None }
+    }
+
+    /// Notes the deadline that the caller gave, once time has begun to pass.
+    pub fn read_deadline(&mut self, headers: &HeaderMap) {
+        self.callers_deadline.get_or_insert_with(|| deadline::read(headers, self.arrived));
+    }
+
+    /// Tells the pod what is left of the caller's time.
+    pub fn write_deadline(&self, headers: &mut HeaderMap, now: Moment) {
+        if let Some(deadline) = self.callers_deadline.filter(|it| *it < Moment::NEVER) {
+            deadline::write(headers, deadline - now);
+        }
     }
 
     fn deadline(&self, route: &Route) -> Moment {
         let policy = route.service.policy();
-        policy.queue_timeout.deadline(self.since).min(policy.answer_within.deadline(self.arrived))
+        let own = policy.queue_timeout.deadline(self.since);
+        let callers = self.callers_deadline.unwrap_or(Moment::NEVER);
+        own.min(policy.answer_within.deadline(self.arrived)).min(callers)
+    }
+
+    /// Waits while no file descriptor is to be had for a connection to a pod.
+    pub async fn wait_for_socket(
+        &self,
+        route: &Route,
+        pool: &ConnectionPool,
+    ) -> Result<(), LocalReply> {
+        tokio::select! {
+            biased;
+            () = pool.make_room(&route.service) => Ok(()),
+            () = clock::sleep_until(self.deadline(route)) => Err(LocalReply::OverBudget),
+        }
     }
 
     /// Counts another try, if there is time left for one.
-    pub fn retry(&mut self, route: &Route) -> Result<(), Refusal> {
+    pub fn retry(&mut self, route: &Route) -> Result<(), LocalReply> {
         if self.deadline(route) <= clock::now() {
-            return Err(Refusal::HoldTimeout);
+            return Err(LocalReply::HoldTimeout);
         }
         self.is_returning = true;
         route.service.counters.retries.add_one();
@@ -77,34 +107,27 @@ impl Hold {
         route: &Visit,
         open: &mut OpenRequest,
         burden: Burden,
-    ) -> Result<Slot, Refusal> {
+    ) -> Result<Slot, LocalReply> {
         let began = clock::now();
         let deadline = self.deadline(route);
         if !route.is_activity() && !route.has_pods() {
-            return Err(Refusal::Waking);
+            return Err(LocalReply::Waking);
         }
         let gives_up_at = burden.patience.deadline(self.arrived);
         let waiter = Waiter {
-            preference: Preference::Any,
+            preference: self.preference,
             arrived: self.arrived,
             bytes: burden.bytes,
             returning: self.is_returning,
             wakes: route.is_activity(),
         };
-        let mut ticket = route.enqueue(waiter).map_err(Refusal::Denied)?;
-        let caller = Rc::clone(open);
-        let mut alarm = caller.worker.alarms.alarm();
+        let mut ticket = route.enqueue(waiter).map_err(LocalReply::Denied)?;
+        let mut timer = open.worker.timers.timer();
         let mut spell = Spell { began, has_waited: false, total: &mut self.waited, route, open };
         poll_fn(|cx| {
             let mut look_at = deadline;
-            if burden.hides_close {
-                if caller.socket.peer_has_closed() {
-                    return Poll::Ready(Err(ABANDONED));
-                }
-                look_at = deadline.min(clock::now() + LOOK_AGAIN);
-            }
             if let Poll::Ready(answer) = Pin::new(&mut ticket).poll(cx) {
-                return Poll::Ready(answer.map_err(Refusal::Denied));
+                return Poll::Ready(answer.map_err(LocalReply::Denied));
             }
             spell.has_waited = true;
             let now = clock::now();
@@ -113,9 +136,9 @@ impl Hold {
             } else if route.has_pods() {
                 look_at = look_at.min(now + LOOK_AGAIN);
             } else {
-                return Poll::Ready(Err(Refusal::Waking));
+                return Poll::Ready(Err(LocalReply::Waking));
             }
-            alarm.poll(cx, look_at).map(|()| Err(Refusal::HoldTimeout))
+            timer.poll(cx, look_at).map(|()| Err(LocalReply::HoldTimeout))
         })
         .await
     }
@@ -139,19 +162,4 @@ impl Drop for Spell<'_> {
             self.open.recording.iter_mut().for_each(|recording| recording.held(waited));
         }
     }
-}
-
-/// The most memory that the request can take up while it waits.
-fn cost(request: &Outbound) -> u64 {
-    let headers =
-        request.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-    let target = request.head.uri.path_and_query().map_or(0, |target| target.as_str().len());
-    // An HTTP/1 body stays in the kernel's buffers, but an HTTP/2 one is read up to its window.
-    let body = match &request.upload {
-        Some(upload) if request.head.version == http::Version::HTTP_2 => {
-            upload.length().unwrap_or(u64::MAX).min(STREAM_WINDOW.into())
-        }
-        _ => 0,
-    };
-    OVERHEAD_BYTES + (headers.sum::<usize>() + target) as u64 + body
 }

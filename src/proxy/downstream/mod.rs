@@ -1,0 +1,9 @@
+//! The caller's side: accepts connections, and serves each in HTTP/1, HTTP/2 or plain TCP.
+
+mod accept;
+pub(super) mod http1;
+mod http2;
+mod protocol;
+
+pub use accept::{Acceptor, Handoff};
+pub use protocol::spawn;

@@ -1,0 +1,76 @@
+//! Turns a pod's response into the caller's.
+
+use std::task::{Context, Poll, Waker};
+
+use http::header::CONTENT_LENGTH;
+use http::{Response, StatusCode, Version};
+
+use super::in_flight::{InFlight, glimpse};
+use super::local_reply::{Dialect, LocalReply};
+use super::response_body::{OnBreak, ResponseBody};
+use super::tunnel::Tunnel;
+use super::websocket;
+use crate::clock;
+use crate::proxy::headers;
+use crate::proxy::upstream::{Upgrade, UpstreamBody, UpstreamRequest};
+
+pub fn relay(
+    response: Response<UpstreamBody>,
+    request: UpstreamRequest,
+    mut in_flight: InFlight,
+) -> Response<ResponseBody> {
+    let (mut head, mut body) = response.into_parts();
+    let hop = headers::strip_hop_by_hop(&mut head.headers);
+    head.version = Version::HTTP_11;
+    let case = body.take_header_case();
+    let fail = |in_flight: &mut InFlight, cause| {
+        let reply = LocalReply::UpstreamFailed(cause);
+        reply.count(&in_flight.visit.service);
+        let response = reply.respond(Dialect::of(&request.head.headers));
+        in_flight.open.answered(&response);
+        response
+    };
+
+    match (head.status, request.upgrade, hop.upgrade) {
+        (StatusCode::SWITCHING_PROTOCOLS, Some(Upgrade::Stream), Some(_)) => {
+            websocket::accept(&mut head);
+        }
+        (StatusCode::SWITCHING_PROTOCOLS, upgrade, protocol) => {
+            let Some((protocol, pod)) = upgrade.and(protocol).zip(body.into_raw()) else {
+                return fail(&mut in_flight, "the service switched protocols unasked");
+            };
+            headers::ask_to_upgrade(&mut head.headers, protocol);
+            in_flight.visit.lasts(|| glimpse(&request.head, clock::now()));
+            let tunnel = Tunnel::new(pod, in_flight);
+            return Response::from_parts(head, ResponseBody::tunnel(tunnel, case));
+        }
+        // Over HTTP/2, any success would tell the caller that its WebSocket is open.
+        (status, Some(Upgrade::Stream), _) if status.is_success() => {
+            return fail(&mut in_flight, "the service did not accept the WebSocket");
+        }
+        _ => {}
+    }
+
+    // Most responses arrive whole with their head, and then need no watching.
+    let (first, has_ended) = match body.poll_frame(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(Ok(frame))) => (Some(frame), body.is_end_stream()),
+        Poll::Ready(Some(Err(_))) => {
+            return fail(&mut in_flight, "the service's response broke off");
+        }
+        Poll::Ready(None) => (None, true),
+        Poll::Pending => (None, false),
+    };
+    if has_ended {
+        // Before the slot, so that the next in the queue finds the connection in the pool.
+        drop(body);
+        return Response::from_parts(head, ResponseBody::whole(first, request.memory, case));
+    }
+    let takes_status = request.head.version == Version::HTTP_2
+        && Dialect::of(&head.headers) == Dialect::Grpc
+        && !head.headers.contains_key(CONTENT_LENGTH);
+    let on_break = if takes_status { OnBreak::GrpcUnavailable } else { OnBreak::Reset };
+    Response::from_parts(
+        head,
+        ResponseBody::stream(first, body, request, in_flight, on_break, case),
+    )
+}

@@ -1,0 +1,108 @@
+//! A request's way in: it is checked, given its service, and counted.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures_util::future::{Either, ready};
+use http::request::Parts;
+use http::{Request, Response};
+
+use super::check::check;
+use super::direct_response::DirectResponse;
+use super::exchange::{Exchange, Routed};
+use super::local_reply::{Dialect, LocalReply};
+use super::response_body::ResponseBody;
+use crate::budget::Resource;
+use crate::clock;
+use crate::model::Glimpse;
+use crate::proxy::connection::Downstream;
+use crate::proxy::convention::Occupant;
+use crate::proxy::headers::HeadSize;
+use crate::proxy::request_body::{RequestBody, Source};
+use crate::proxy::shared::Stage;
+use crate::proxy::upstream::{OnInterim, Spelling, UpstreamRequest};
+use crate::routing::{Route, Visit};
+
+/// The memory of an open request, apart from its head and bodies.
+const REQUEST_BYTES: u64 = 8 * 1024;
+
+/// A request as a caller sent it.
+pub struct Received {
+    pub request: Request<Source>,
+    /// From an HTTP/1 caller.
+    pub spelling: Option<Spelling>,
+}
+
+/// Resolves to the response of a pod, or to one of wakegate's own.
+pub fn request<'a>(
+    downstream: &Rc<Downstream>,
+    received: Received,
+    on_interim: OnInterim<'a>,
+) -> impl Future<Output = Response<ResponseBody>> + use<'a> {
+    match route(downstream, received) {
+        Ok(routed) => Either::Left(Exchange::run(routed, on_interim)),
+        Err(response) => Either::Right(ready(*response)),
+    }
+}
+
+fn route(
+    downstream: &Rc<Downstream>,
+    Received { request, spelling }: Received,
+) -> Result<Routed, Box<Response<ResponseBody>>> {
+    let arrived = clock::now();
+    let mut open = downstream.open_request(arrived);
+    let (shared, convention) = (&downstream.worker.shared, downstream.convention());
+    let (mut head, body) = request.into_parts();
+    if let Some(answer) =
+        convention.and_then(|it| it.answer(&head.headers, downstream.stage() >= Stage::Leaving))
+    {
+        return Err(Box::new(answer.map(ResponseBody::text)));
+    }
+    let size = HeadSize::of(&head);
+    let found = check(&head, size, spelling.as_ref()).and_then(|it| find(downstream, &head, it));
+    if let Some(telemetry) = &shared.settings.telemetry {
+        let service = found.as_ref().ok().map(|route| &route.service.id);
+        open.recording = telemetry.record(&mut head, downstream.peer(), service, arrived);
+    }
+    let route = match found {
+        Ok(route) if open.admit(&route.service.account) => route,
+        refused => {
+            let errors = refused.as_ref().map_or(&*shared.errors, |it| &it.service.counters.errors);
+            let reply = refused.as_ref().err().copied().unwrap_or(LocalReply::OverBudget);
+            errors.count(reply.kind());
+            let response = reply.respond(Dialect::of(&head.headers));
+            open.answered(&response);
+            return Err(Box::new(response));
+        }
+    };
+
+    let direct_response = route.service.no_wake(&head).map(DirectResponse::Status);
+    let visit = if direct_response.is_some() {
+        Visit::begin_quietly(route)
+    } else {
+        route.service.lookout.sample(arrived, || Glimpse::of(&head, SystemTime::now()));
+        Visit::begin(route)
+    };
+    open.occupant = convention.map(|it| Occupant::enter(it, &visit.service, arrived));
+    let account = &visit.service.account;
+    let memory = account.charge(Resource::Memory, REQUEST_BYTES + size.memory());
+    let body = RequestBody::new(body, &head.headers, account);
+    let request = UpstreamRequest { head, body, spelling, upgrade: None, login: None, memory };
+    Ok(Routed { request, visit, open, arrived, direct_response })
+}
+
+fn find(downstream: &Downstream, head: &Parts, host: &[u8]) -> Result<Arc<Route>, LocalReply> {
+    if downstream.is_surplus() {
+        return Err(LocalReply::Overloaded);
+    }
+    let table = &downstream.worker.shared.table;
+    let route = match downstream.convention() {
+        Some(convention) => convention.find(&head.headers, host, table),
+        None => downstream.door_route().or_else(|| table.find(host)),
+    };
+    route.ok_or(match host {
+        b"" => LocalReply::BadRequest("the request names no host"),
+        _ => LocalReply::UnknownHost,
+    })
+}

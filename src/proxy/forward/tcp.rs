@@ -1,0 +1,64 @@
+//! A connection to a plain TCP port: it is held like a request, and then piped to a pod.
+//!
+//! Nothing is read from the caller before a pod has accepted, so any failure until then can be
+//! tried again. A caller that cannot be served is reset.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::hold::{Burden, Hold};
+use super::in_flight::InFlight;
+use super::local_reply::LocalReply;
+use super::tunnel::Tunnel;
+use crate::clock;
+use crate::model::Glimpse;
+use crate::proxy::close::ResetOnDrop;
+use crate::proxy::connection::{Downstream, OpenRequest};
+use crate::proxy::socket::{Raw, Socket};
+use crate::proxy::upstream;
+use crate::routing::{Preference, Route, Slot, Visit};
+
+pub async fn tcp(downstream: &Rc<Downstream>, route: Arc<Route>) {
+    let arrived = clock::now();
+    let mut open = downstream.open_request(arrived);
+    let visit = Visit::begin(route);
+    let describe = || Glimpse::of_connection(&visit.port.name, SystemTime::now());
+    visit.service.lookout.sample(clock::now(), describe);
+    visit.lasts(describe);
+    let reset = ResetOnDrop::new(&downstream.socket);
+    match connect(&mut open, &visit).await {
+        Ok((socket, slot)) => {
+            reset.disarm();
+            let pod = Raw { socket, unread: Bytes::new() };
+            Tunnel::new(pod, InFlight { slot, visit, open, arrived }).run(Bytes::new()).await;
+        }
+        Err(reply) => reply.count(&visit.service),
+    }
+}
+
+async fn connect(open: &mut OpenRequest, route: &Visit) -> Result<(Socket, Slot), LocalReply> {
+    let account = &route.service.account;
+    if open.is_surplus() || !open.admit(account) {
+        return Err(LocalReply::Overloaded);
+    }
+    let mut hold = Hold::new(clock::now(), Preference::Any);
+    loop {
+        let mut slot = match route.try_slot(hold.preference) {
+            Some(slot) => slot,
+            None => hold.wait(route, open, Burden::CONNECTION).await?,
+        };
+        hold.preference = Preference::Avoid(slot.endpoint().key());
+        match upstream::dial_raw(&mut slot, account).await {
+            Ok(socket) => return Ok((socket, slot)),
+            Err(failure) if failure.is_unreachable() => slot.missed(),
+            Err(_) => {
+                drop(slot);
+                hold.wait_for_socket(route, &open.worker.pool).await?;
+            }
+        }
+        hold.retry(route)?;
+    }
+}

@@ -1,0 +1,149 @@
+//! The bodies of HTTP/2 streams, for callers and pods alike.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use h2::{Reason, RecvStream, SendStream};
+use hyper::body::{Body, Frame};
+
+use super::headers::{self, HeadSize};
+use super::limits;
+use crate::budget::{Account, Charge, Resource};
+use crate::tasks::BoxError;
+
+/// The most memory that a stream takes while nobody reads it: its window, and buffers' slack.
+pub const READ_AHEAD_BYTES: u64 = limits::STREAM_WINDOW as u64 * 3 / 2;
+/// Data of up to this size costs less than its stream does anyway.
+const SMALL_BYTES: usize = 1024;
+
+/// Takes the next frame, and lets the peer send that much more.
+pub fn poll_frame(
+    stream: &mut RecvStream,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+    if stream.is_end_stream() {
+        return Poll::Ready(None);
+    }
+    if let Some(data) = ready!(stream.poll_data(cx)?) {
+        // It fails only on a stream that is over, which the next poll will show.
+        let _ = stream.flow_control().release_capacity(data.len());
+        return Poll::Ready(Some(Ok(Frame::data(data))));
+    }
+    Poll::Ready(ready!(stream.poll_trailers(cx)?).map(|trailers| {
+        let fits = HeadSize::of_fields(&trailers).is_within_limits();
+        fits.then(|| Frame::trailers(trailers)).ok_or(Reason::INTERNAL_ERROR.into())
+    }))
+}
+
+/// Data on its way out. It is charged for until it is written, which may be after its request ends.
+#[derive(Default)]
+pub struct Chunk {
+    bytes: Bytes,
+    charge: Option<Charge>,
+}
+
+/// Sends a body no faster than the peer's window allows.
+pub struct Sender {
+    stream: SendStream<Chunk>,
+    unsent: Chunk,
+    account: Option<Arc<Account>>,
+    max_trailer_bytes: usize,
+}
+
+impl Sender {
+    pub fn new(
+        stream: SendStream<Chunk>,
+        account: Option<Arc<Account>>,
+        max_trailer_bytes: usize,
+    ) -> Self {
+        Self { stream, unsent: Chunk::default(), account, max_trailer_bytes }
+    }
+
+    /// Ends with the body, or when the body or the stream fails.
+    pub fn poll_send<B>(&mut self, cx: &mut Context<'_>, body: &mut B) -> Poll<Result<(), BoxError>>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    {
+        loop {
+            while self.unsent.has_remaining() {
+                let chunk = ready!(self.poll_chunk(cx, body.is_end_stream()))?;
+                let is_last = !self.unsent.has_remaining() && body.is_end_stream();
+                self.stream.send_data(chunk, is_last)?;
+                if is_last {
+                    return Poll::Ready(Ok(()));
+                }
+            }
+            let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
+                let reason = ready!(self.stream.poll_reset(cx))?;
+                return Poll::Ready(Err(h2::Error::from(reason).into()));
+            };
+            match frame.transpose().map_err(Into::into)?.map(Frame::into_data) {
+                Some(Ok(data)) => self.unsent = self.chunk(data),
+                Some(Err(frame)) => return Poll::Ready(self.send_trailers(frame)),
+                None => return Poll::Ready(Ok(self.stream.send_data(Chunk::default(), true)?)),
+            }
+        }
+    }
+
+    /// The account that pays for data which the peer is not taking.
+    pub fn stalled_account(&self) -> Option<&Account> {
+        self.account.as_deref().filter(|_| self.unsent.has_remaining())
+    }
+
+    /// Does nothing to a stream that has ended.
+    pub fn reset(&mut self, reason: Reason) {
+        self.stream.send_reset(reason);
+    }
+
+    /// As much of what is unsent as the peer has room for.
+    fn poll_chunk(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_last: bool,
+    ) -> Poll<Result<Chunk, h2::Error>> {
+        let length = self.unsent.remaining();
+        if !(is_last && length <= SMALL_BYTES) {
+            self.stream.reserve_capacity(length);
+            while self.stream.capacity() == 0 {
+                ready!(self.stream.poll_capacity(cx)).ok_or(Reason::CANCEL)??;
+            }
+            let room = self.stream.capacity();
+            if room < length {
+                let first = self.unsent.bytes.split_to(room);
+                self.unsent.charge.iter_mut().for_each(|it| it.set((length - room) as u64));
+                return Poll::Ready(Ok(self.chunk(first)));
+            }
+        }
+        Poll::Ready(Ok(std::mem::take(&mut self.unsent)))
+    }
+
+    fn chunk(&self, bytes: Bytes) -> Chunk {
+        let account = self.account.as_ref().filter(|_| bytes.len() > SMALL_BYTES);
+        Chunk { charge: account.map(|it| it.charge(Resource::Memory, bytes.len() as u64)), bytes }
+    }
+
+    fn send_trailers(&mut self, frame: Frame<Bytes>) -> Result<(), BoxError> {
+        let mut trailers = frame.into_trailers().unwrap_or_default();
+        headers::strip_hop_by_hop(&mut trailers);
+        if HeadSize::of_fields(&trailers).as_http2() > self.max_trailer_bytes {
+            return Err("the trailers are too large for their receiver".into());
+        }
+        Ok(self.stream.send_trailers(trailers)?)
+    }
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+}

@@ -1,0 +1,46 @@
+//! The ways in which a try can fail. Each says whether a pod may have executed the request.
+
+use std::io;
+
+use crate::tasks::BoxError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Never sent.
+    #[error("cannot connect: {0}")]
+    Unreachable(BoxError),
+    /// Never sent, through no fault of the pod.
+    #[error("cannot open a socket: {0}")]
+    OutOfSockets(io::Error),
+    /// Never sent.
+    #[error("the head is above the limit that the pod has stated")]
+    HeadTooLarge,
+    /// Provably not executed: the connection was closed already, or the pod refused the stream.
+    #[error("the pod did not take the request")]
+    Unsent,
+    /// May have been executed. No response began.
+    #[error("the connection ended before a response: {cause}")]
+    Lost { was_reused: bool, is_silent: bool, cause: BoxError },
+    /// May have been executed.
+    #[error("the pod left, and its time to finish is over")]
+    Departed,
+    /// A response began, or the pod speaks another protocol. Another try would not help.
+    #[error("invalid response: {0}")]
+    Garbled(BoxError),
+    #[error("no response in time")]
+    Late,
+    #[error("the pod is not reading the body, and memory is short")]
+    Shed,
+}
+
+impl Failure {
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Lost { is_silent: true, .. })
+    }
+}
+
+/// Whether a connection broke because nothing came back, not because the pod closed it.
+pub fn is_silence(error: &io::Error) -> bool {
+    use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+    matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable)
+}

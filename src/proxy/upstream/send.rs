@@ -1,0 +1,94 @@
+//! Sends a request in the protocol of its pod, and gives the response's body one form.
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::Response;
+use hyper::body::Frame;
+
+use super::failure::Failure;
+use super::pool::ConnectionPool;
+use super::request::Attempt;
+use super::{http1, http2};
+use crate::model::Protocol;
+use crate::proxy::h2_body;
+use crate::proxy::header_case::HeaderCase;
+use crate::proxy::socket::{Raw, Socket};
+use crate::routing::Slot;
+use crate::tasks::BoxError;
+
+/// A response's body as it comes from the pod.
+pub enum UpstreamBody {
+    Http1(http1::UpstreamBody),
+    Http2(http2::UpstreamBody),
+}
+
+pub async fn send(
+    pool: &Rc<ConnectionPool>,
+    slot: &mut Slot,
+    protocol: Protocol,
+    attempt: Attempt<'_>,
+) -> Result<Response<UpstreamBody>, Failure> {
+    let request = attempt.request;
+    // HTTP/2 has no upgrades, and servers that speak both take them over HTTP/1.
+    if protocol == Protocol::H2c && request.upgrade.is_none() {
+        let connections =
+            request.login.as_ref().map_or_else(|| pool.http2(slot), |login| login.http2.clone());
+        let (body, account) = (request.body.as_ref(), request.memory.account());
+        let sending =
+            http2::send(&connections, slot, &request.head, body, account, attempt.on_interim);
+        Ok(Box::pin(sending).await?.map(UpstreamBody::Http2))
+    } else {
+        Ok(http1::send(pool, slot, attempt).await?.map(UpstreamBody::Http1))
+    }
+}
+
+impl UpstreamBody {
+    pub fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        match self {
+            Self::Http1(body) => body.poll_frame(cx),
+            Self::Http2(body) => body.poll_frame(cx),
+        }
+    }
+
+    pub fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(body) => body.is_end_stream(),
+        }
+    }
+
+    /// The most memory that it takes up while nobody reads it.
+    pub fn read_ahead(&self) -> u64 {
+        match self {
+            Self::Http1(_) => 0,
+            Self::Http2(_) => h2_body::READ_AHEAD_BYTES,
+        }
+    }
+
+    pub fn take_header_case(&mut self) -> Option<HeaderCase> {
+        match self {
+            Self::Http1(body) => Some(body.take_header_case()),
+            Self::Http2(_) => None,
+        }
+    }
+
+    /// Allows frames that are placeholders, which must be written unchanged to this very socket.
+    pub fn splice_to(&mut self, caller: &Socket) {
+        if let Self::Http1(body) = self {
+            body.splice_to(caller);
+        }
+    }
+
+    /// The connection, after a 101.
+    pub fn into_raw(self) -> Option<Raw> {
+        match self {
+            Self::Http1(body) => body.into_raw(),
+            Self::Http2(_) => None,
+        }
+    }
+}
