@@ -94,7 +94,7 @@ networkPolicy:
   # Who may reach /metrics and /state. Empty: only the replica's own node.
   admin: []
 
-# Waiting requests may take up to 512 MiB (--max-held-bytes); keep the limit above that.
+# wakegate keeps within the memory limit: near it, the service that uses most is pushed back.
 resources:
   requests:
     cpu: 100m
