@@ -4,10 +4,10 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::support::cluster_address;
 use super::support::release::{DEPLOY, Release};
-use super::support::shop::Shop;
+use super::support::shop::{self, Shop};
 use super::support::trickle::Trickle;
-use super::support::{cluster_address, each};
 use crate::harness::caller::{self, HOST};
 use crate::harness::load::Load;
 use crate::harness::{command, from_run_script, measured};
@@ -32,7 +32,7 @@ async fn an_upgrade_from_the_release_and_a_rollback_lose_no_request() {
     apply_crd(&release, &released).await;
     release.upgrade_to(&released, json!({"image": {"tag": "released"}})).await;
     let (busy, limited, flickering, asleep, waking, streaming) = tokio::join!(
-        Shop::open(&release, 1, json!({"hosts": [HOST]})),
+        open_with_adopted_front(&release),
         Shop::open(&release, 1, json!({"concurrency": 1})),
         Shop::open(&release, 0, json!({"scale": {"idleAfter": "1s"}})),
         Shop::open(&release, 2, json!({})),
@@ -74,6 +74,17 @@ async fn an_upgrade_from_the_release_and_a_rollback_lose_no_request() {
         "an upgrade and a rollback failed none of {kept_alive} requests on open connections, \
          {fresh} on new ones, {held} held or streaming through a change, and {wakes} cold starts"
     ));
+}
+
+/// Its front is the tenant's own Service, with a numeric `targetPort`. wakegate creates the others.
+async fn open_with_adopted_front(release: &Release) -> Shop {
+    let (shop, mut front) = (Shop::without_activation(1).await, shop::service("shop"));
+    front["spec"]["selector"].take();
+    front["metadata"]["annotations"] = json!({"wakegate.dev/front-for": "shop"});
+    let activation = shop::activation(&release.class, json!({"hosts": [HOST]}));
+    shop.namespace.apply(&[front, activation]).await;
+    shop.until_fronted_by(&release.replicas().await).await;
+    shop
 }
 
 async fn apply_crd(release: &Release, chart: &str) {
@@ -124,8 +135,8 @@ impl Services {
             assert_eq!(caller::finish(stream).await.unwrap().body(), "held, released");
         }
         release.until_gone(&old).await;
-        let pods = release.namespace.get("pods --selector app.kubernetes.io/component=proxy").await;
-        for pod in each(&pods["items"]) {
+        for replica in &new {
+            let pod = release.namespace.get(&format!("pod/{}", replica.name)).await;
             assert_eq!(pod["spec"]["containers"][0]["image"], format!("localhost/wakegate:{tag}"));
             assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
         }
