@@ -13,6 +13,8 @@ metadata:
     helm.sh/hook: pre-delete
     # A Job that failed stays, for its log.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    # The log names the workloads that stay asleep.
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 1
   # Within the five minutes that Helm waits for a hook.

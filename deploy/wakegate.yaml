@@ -113,6 +113,7 @@ spec:
                           description: Its name, in any case.
                           maxLength: 256
                           minLength: 1
+                          pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                           type: string
                         value:
                           description: "Its exact value. Default: any."
@@ -127,6 +128,7 @@ spec:
                       maxLength: 32
                       minLength: 1
                       nullable: true
+                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                       type: string
                     path:
                       description: The path without its query. A final * makes it a prefix.
@@ -151,6 +153,14 @@ spec:
                 maxItems: 50
                 nullable: true
                 type: array
+                x-kubernetes-validations:
+                - message: >-
+                    a rule needs a path, a header or a userAgent, or no request would wake the
+                    service
+                  optionalOldSelf: true
+                  rule: >-
+                    self.all(rule, has(rule.path) || has(rule.header) || has(rule.userAgent)) ||
+                    (oldSelf.hasValue() && oldSelf.value() == self)
               port:
                 description: "The Service's port that the hosts lead to, by name or number. Default: its first."
                 nullable: true
@@ -311,12 +321,20 @@ spec:
                     nullable: true
                     pattern: ^(never|0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                    x-kubernetes-validations:
+                    - message: zero would fail requests; write never for no limit
+                      optionalOldSelf: true
+                      rule: self.matches('[1-9]|never') || (oldSelf.hasValue() && oldSelf.value() == self)
                   responseStart:
                     description: "How long a pod may take to begin its response. Default: 5m."
                     maxLength: 32
                     nullable: true
                     pattern: ^(never|0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                    x-kubernetes-validations:
+                    - message: zero would fail requests; write never for no limit
+                      optionalOldSelf: true
+                      rule: self.matches('[1-9]|never') || (oldSelf.hasValue() && oldSelf.value() == self)
                 type: object
               waitingPage:
                 description: "Shows browsers a page while the workload starts. Default: off."
@@ -383,6 +401,12 @@ spec:
                 - pods
                 - starting
                 type: object
+              adoptedFront:
+                description: >-
+                  The front, if somebody else made it. wakegate never creates a Service of this
+                  name.
+                nullable: true
+                type: string
               className:
                 description: The class for which that install took it.
                 nullable: true
@@ -561,6 +585,21 @@ spec:
                   publishes its front.
                 nullable: true
                 type: string
+              lastGood:
+                description: The spec that is served while a later one has a fault.
+                nullable: true
+                properties:
+                  generation:
+                    description: The generation that had this spec.
+                    format: int64
+                    type: integer
+                  spec:
+                    description: As JSON.
+                    type: string
+                required:
+                - generation
+                - spec
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -704,6 +743,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
+  # OpenShift asks for this of whoever lists pods' addresses in a slice.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices/restricted]
+    verbs: [create]
   # An adopted front's old Endpoints object would lead callers past wakegate.
   - apiGroups: [""]
     resources: [endpoints]
@@ -763,6 +806,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, patch, delete]
+  # A replica learns its node and zone from the slices of the install's Service.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

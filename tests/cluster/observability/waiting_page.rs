@@ -2,7 +2,7 @@
 
 use super::{browser::Browser, site::Site};
 
-const TEMPLATE: &str = include_str!("../../../src/proxy/waiting.html");
+const TEMPLATE: &str = include_str!("../../../src/proxy/forward/waiting.html");
 
 #[tokio::test]
 async fn it_ends_on_the_app_with_and_without_scripts() {
