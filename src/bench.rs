@@ -9,18 +9,18 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::clock;
-use crate::control::{CallError, Candidate, Control, Inspection, Keeper, Platform};
+use crate::control::{CallError, Candidate, Control, Inspection, Platform, ServiceController};
 use crate::model::{
     Condition, EndpointId, EndpointReport, HostPattern, Name, Policy, Port, PortName, Protocol,
     ServiceId, ServiceSpec,
 };
-use crate::routing::{Limits, Preference, Route, Slot, Visit, Waiter};
+use crate::pool::{ActiveRequest, Limits, Preference, Route, Slot, Waiter};
 use crate::tasks::Tasks;
 
 /// Services with ready pods, under the real control. Create it inside a runtime.
 pub struct Site {
     control: Arc<Control>,
-    services: Vec<(Arc<str>, Arc<Keeper>)>,
+    services: Vec<(Arc<str>, Arc<ServiceController>)>,
     /// One more than a service lists at a time.
     pods: Vec<EndpointReport>,
     /// The yardstick: the same routes behind a lock.
@@ -30,7 +30,7 @@ pub struct Site {
 /// A request that has a slot on a pod.
 pub struct Placed {
     _slot: Slot,
-    visit: Visit,
+    active: ActiveRequest,
 }
 
 pub struct Picked {
@@ -105,18 +105,18 @@ impl Site {
 impl Placed {
     /// Queues behind its own slot, frees that, and takes it back out of the queue.
     pub async fn hand_off(self) -> Option<Self> {
-        let Self { _slot: slot, visit } = self;
+        let Self { _slot: slot, active } = self;
         let (arrived, preference) = (clock::now(), Preference::Any);
         let waiter = Waiter { arrived, bytes: 0, preference, returning: false, wakes: true };
-        let ticket = visit.enqueue(waiter).ok()?;
+        let ticket = active.enqueue(waiter).ok()?;
         drop(slot);
-        Some(Self { _slot: ticket.await.ok()?, visit })
+        Some(Self { _slot: ticket.await.ok()?, active })
     }
 }
 
 fn place(route: Arc<Route>) -> Option<Placed> {
-    let visit = Visit::begin(route);
-    Some(Placed { _slot: visit.try_slot(Preference::Any)?, visit })
+    let active = ActiveRequest::begin(route);
+    Some(Placed { _slot: active.try_slot(Preference::Any)?, active })
 }
 
 fn ready_pod(index: u32, port: &PortName) -> EndpointReport {

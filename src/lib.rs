@@ -16,7 +16,7 @@ mod cli;
 mod init;
 
 mod app;
-mod operator;
+mod ctl;
 
 mod admin;
 mod knative;
@@ -34,6 +34,8 @@ mod probe;
 mod proxy;
 
 mod routing;
+
+mod pool;
 mod telemetry;
 
 mod scaling;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::budget::{Budgets, Resource};
 use crate::clock;
-use crate::control::Keeper;
+use crate::control::ServiceController;
 use crate::metrics::{ErrorCounters, Histogram, PROCESS, ServiceCounters, Watched};
 use crate::model::EndpointState;
 
@@ -26,7 +26,7 @@ enum Kind {
 struct Page<'a> {
     text: &'a mut dyn Write,
     /// Each service with its labels.
-    services: &'a [(String, Arc<Keeper>)],
+    services: &'a [(String, Arc<ServiceController>)],
 }
 
 /// One metric that has been announced, and whose samples follow.
@@ -37,16 +37,16 @@ struct Family<'a> {
 
 pub fn render(
     text: &mut dyn Write,
-    keepers: Vec<Arc<Keeper>>,
+    controllers: Vec<Arc<ServiceController>>,
     unrouted: &ErrorCounters,
     budgets: &Budgets,
     connections: usize,
 ) {
-    let label = |keeper: Arc<Keeper>| {
-        let id = &keeper.service.id;
-        (format!(r#"namespace="{}",activation="{}""#, id.namespace, id.name), keeper)
+    let label = |controller: Arc<ServiceController>| {
+        let id = &controller.service.id;
+        (format!(r#"namespace="{}",activation="{}""#, id.namespace, id.name), controller)
     };
-    let services: Vec<_> = keepers.into_iter().map(label).collect();
+    let services: Vec<_> = controllers.into_iter().map(label).collect();
     let mut page = Page { text, services: &services };
     page.requests(unrouted);
     page.workloads();
@@ -90,8 +90,8 @@ impl Page<'_> {
             "wakegate_responses_total",
             "Responses from pods, by class of status.",
         );
-        for (labels, keeper) in services {
-            for (class, count) in keeper.service.counters.responses.seen() {
+        for (labels, controller) in services {
+            for (class, count) in controller.service.counters.responses.seen() {
                 family.sample("", format_args!(r#"{labels},class="{class}xx""#), count);
             }
         }
@@ -150,8 +150,8 @@ impl Page<'_> {
         let services = self.services;
         let mut family =
             self.family(Kind::Gauge, "wakegate_endpoints", "The service's pods, by state.");
-        for (labels, keeper) in services {
-            for (state, count) in EndpointState::ALL.into_iter().zip(keeper.count_endpoints()) {
+        for (labels, controller) in services {
+            for (state, count) in EndpointState::ALL.into_iter().zip(controller.count_endpoints()) {
                 family.sample("", format_args!(r#"{labels},state="{state:?}""#), count);
             }
         }
@@ -260,11 +260,13 @@ impl Page<'_> {
         kind: Kind,
         name: &'static str,
         help: &str,
-        read: impl Fn(&Keeper) -> T,
+        read: impl Fn(&ServiceController) -> T,
     ) {
         let services = self.services;
         let mut family = self.family(kind, name, help);
-        services.iter().for_each(|(labels, keeper)| family.sample("", labels, read(keeper)));
+        services
+            .iter()
+            .for_each(|(labels, controller)| family.sample("", labels, read(controller)));
     }
 
     /// Left out for a service with no sample: most of a large install is asleep.
@@ -276,8 +278,8 @@ impl Page<'_> {
     ) {
         let services = self.services;
         let mut family = self.family(Kind::Histogram, name, help);
-        for (labels, keeper) in services {
-            let histogram = read(&keeper.service.counters);
+        for (labels, controller) in services {
+            let histogram = read(&controller.service.counters);
             let (buckets, count) = histogram.cumulative();
             if count > 0 {
                 for (bound, count) in buckets {

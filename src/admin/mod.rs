@@ -23,7 +23,7 @@ use crate::control::Control;
 use crate::metrics::ErrorCounters;
 use crate::side_port;
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// Each connection serves one request, within this time.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -50,7 +50,7 @@ impl Admin {
                 server.keep_alive(false).serve_connection(TokioIo::new(stream), answer);
             tokio::time::timeout(TIMEOUT, connection)
         };
-        side_port::serve(listener, MOST_CONNECTIONS, connection).await
+        side_port::serve(listener, MAX_CONNECTIONS, connection).await
     }
 
     fn answer<B>(&self, request: &Request<B>) -> Response<Body> {
@@ -84,15 +84,15 @@ impl Admin {
             (self.control.clone(), self.errors.clone(), (self.connections)());
         let budgets = self.budgets.clone();
         streamed::body(move |text| {
-            exposition::render(text, control.keepers(), &errors, &budgets, open)
+            exposition::render(text, control.controllers(), &errors, &budgets, open)
         })
     }
 
     fn state(&self) -> Body {
         let control = self.control.clone();
         streamed::body(move |json| {
-            let keepers = control.keepers();
-            let services = keepers.iter().map(|keeper| keeper.report());
+            let controllers = control.controllers();
+            let services = controllers.iter().map(|controller| controller.report());
             // These fail only once the caller has gone.
             let _ = json.write_all(br#"{"services":"#);
             let _ = serde_json::Serializer::new(&mut *json).collect_seq(services);

@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::budget::{self, Budgets};
-use crate::routing::Limits;
+use crate::pool::Limits;
 
 const MAX_FILES: u64 = 262_144;
 const MAX_HELD_BY_DEFAULT: u64 = 58_983;

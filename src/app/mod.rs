@@ -27,7 +27,7 @@ use crate::kubernetes::{self, Kubernetes};
 use crate::local::{self, Local};
 use crate::metrics::ErrorCounters;
 use crate::model::{Moment, Protocol, Timeout};
-use crate::proxy::{self, Batching, BindError, Convention, Proxy};
+use crate::proxy::{self, Batching, BindError, Filter, Proxy};
 use crate::tasks::Tasks;
 use crate::telemetry::{self, Telemetry};
 
@@ -74,10 +74,10 @@ impl Platform {
         })
     }
 
-    fn convention(&self) -> Option<Arc<dyn Convention>> {
+    fn filter(&self) -> Option<Arc<dyn Filter>> {
         match self {
             Self::Local(..) | Self::Kubernetes(_) => None,
-            Self::Knative(knative) => Some(knative.convention()),
+            Self::Knative(knative) => Some(knative.filter()),
         }
     }
 }
@@ -143,7 +143,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         trusted_proxies,
         waiting_page,
         telemetry: telemetry.clone(),
-        convention: platform.convention(),
+        filter: platform.filter(),
     };
     let proxy =
         Proxy::start(limits, listeners, control.table(), errors.clone(), control.synced(), tasks)
@@ -160,16 +160,16 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
     let platform = match platform {
         Platform::Local(local) => Running::Local(Local::start(*local, &control)),
         Platform::Kubernetes(cluster) => {
-            Running::Kubernetes(Kubernetes::start(*cluster, control.clone(), proxy.doors()))
+            Running::Kubernetes(Kubernetes::start(*cluster, control.clone(), proxy.listeners()))
         }
         Platform::Knative(knative) => {
             tasks.spawn("knative", knative.clone().run(control.clone()));
             Running::Knative(knative)
         }
     };
-    let dedicate = |listener| Some(proxy.doors().attach(listener, control.table().find(b"")?));
-    let doors: io::Result<Vec<_>> = tcp_listeners.into_iter().filter_map(dedicate).collect();
-    let _doors = doors.map_err(Error::Start)?;
+    let dedicate = |listener| Some(proxy.listeners().attach(listener, control.table().find(b"")?));
+    let listeners: io::Result<Vec<_>> = tcp_listeners.into_iter().filter_map(dedicate).collect();
+    let _listeners = listeners.map_err(Error::Start)?;
     let listening = listening.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
     tracing::info!("listening on {listening}, admin on {admin_address}");
 
@@ -191,7 +191,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         () = clock::sleep_until(deadline) => Error::GraceExceeded,
         _ = signals.next() => Error::Interrupted,
     };
-    let requests = control.keepers().iter().map(|keeper| keeper.service.active()).sum();
+    let requests = control.controllers().iter().map(|controller| controller.service.active()).sum();
     // With no grace at all, even idle connections had no chance to close.
     let connections = if deadline == began && requests == 0 { 0 } else { proxy.open_connections() };
     match connections {

@@ -2,9 +2,9 @@
 
 use clap::{Parser, Subcommand};
 
+use super::ctl_flags::CtlCommand;
 use super::knative_flags::KnativeFlags;
 use super::local_flags::LocalFlags;
-use super::operator_flags::OperatorCommand;
 use super::serve_flags::{LeaveFlags, ServeFlags};
 
 /// Lets any Kubernetes Service scale to zero without losing a request.
@@ -29,7 +29,7 @@ pub enum Command {
     #[command(after_help = "Example, in a pod of the Deployment `activator`:\n  wakegate knative")]
     Knative(Box<KnativeFlags>),
     #[command(flatten)]
-    Operator(Box<OperatorCommand>),
+    Operator(Box<CtlCommand>),
     /// Before an uninstall: wake every workload and point its callers straight at it
     #[command(after_help = "Example:\n  wakegate leave --install wakegate/wakegate")]
     Leave(Box<LeaveFlags>),

@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use super::{knative_flags, logging, operator_flags, proxy_flags, serve_flags};
+use super::{ctl_flags, knative_flags, logging, proxy_flags, serve_flags};
 use crate::kubernetes::{DomainRule, InstallName};
 use crate::model::{HostPattern, Name, Timeout};
 
@@ -13,13 +13,13 @@ pub fn flags(input: &[u8]) {
         reads_what_it_shows::<HostPattern>(line);
         reads_what_it_shows::<Name>(line);
         reads_what_it_shows::<InstallName>(line);
-        drop((line.parse::<DomainRule>(), logging::filter(line), operator_flags::workload(line)));
+        drop((line.parse::<DomainRule>(), logging::filter(line), ctl_flags::workload(line)));
         drop((proxy_flags::network(line), proxy_flags::collector(line), proxy_flags::ratio(line)));
         drop(knative_flags::with_port(line));
         assert!(serve_flags::port_range(line).ok().is_none_or(|ports| *ports.start() > 0));
 
         let words: Vec<_> = line.split(' ').map(Into::into).collect();
-        assert_eq!(operator_flags::command_first(words.clone()).len(), words.len());
+        assert_eq!(ctl_flags::command_first(words.clone()).len(), words.len());
     }
 }
 

@@ -1,12 +1,12 @@
 //! The `wakegate` command: reads its flags, runs a command and reports how it ended.
 
+mod ctl_flags;
 mod flags;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod knative_flags;
 mod local_flags;
 mod logging;
-mod operator_flags;
 mod proxy_flags;
 mod serve_flags;
 mod stderr;
@@ -34,7 +34,7 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> ExitCode {
-    let arguments = operator_flags::command_first(std::env::args_os().collect());
+    let arguments = ctl_flags::command_first(std::env::args_os().collect());
     let command = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli.command,
         Err(error) if asks_for_help(&error) => error.exit(),

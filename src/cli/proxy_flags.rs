@@ -157,12 +157,12 @@ pub(super) fn network(text: &str) -> Result<IpNet, &'static str> {
 
 /// It is served as UTF-8, so any other encoding would reach visitors garbled.
 fn page(path: &str) -> Result<String, String> {
-    const MOST_BYTES: u64 = 1 << 20;
+    const MAX_BYTES: u64 = 1 << 20;
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     match read.map_err(|error| format!("cannot read it: {error}"))? as u64 {
         0 => return Err("it is empty".to_owned()),
-        1..=MOST_BYTES => {}
+        1..=MAX_BYTES => {}
         _ => return Err("it is larger than 1 MiB".to_owned()),
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 
-use super::{Control, Keeper};
+use super::{Control, ServiceController};
 use crate::model::{Moment, Name, ServiceId};
 use crate::scaling::Company;
 
@@ -22,7 +22,7 @@ const SPACING: Duration = Duration::from_millis(20);
 /// The services that `wakeWith` links, as a graph that one task keeps up to date.
 #[derive(Default)]
 pub struct Companions {
-    keepers: Vec<Weak<Keeper>>,
+    controllers: Vec<Weak<ServiceController>>,
     /// For each of them, the indices of those that it names.
     links: Vec<Vec<usize>>,
 }
@@ -30,25 +30,25 @@ pub struct Companions {
 impl Control {
     /// Builds the graph anew from the specs.
     pub(super) fn link_companions(&self) {
-        let keepers: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
+        let controllers: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
         let (mut graph, mut indices) = (Companions::default(), BTreeMap::new());
-        for keeper in &keepers {
-            let namespace = &keeper.service.id.namespace;
-            let names = keeper.state.lock().spec.wake_with.clone();
-            let named = |name| self.keeper(&ServiceId { namespace: namespace.clone(), name });
+        for controller in &controllers {
+            let namespace = &controller.service.id.namespace;
+            let names = controller.state.lock().spec.wake_with.clone();
+            let named = |name| self.controller(&ServiceId { namespace: namespace.clone(), name });
             for companion in names.into_iter().filter_map(named) {
-                let [from, to] = [keeper, &companion].map(|it| {
+                let [from, to] = [controller, &companion].map(|it| {
                     *indices.entry(it.service.id.clone()).or_insert_with(|| graph.add(it))
                 });
                 graph.links[from].push(to);
             }
         }
         let graph = Arc::new(graph);
-        for keeper in keepers {
-            let is_linked = indices.contains_key(&keeper.service.id);
-            keeper.state.lock().companions = is_linked.then(|| graph.clone());
+        for controller in controllers {
+            let is_linked = indices.contains_key(&controller.service.id);
+            controller.state.lock().companions = is_linked.then(|| graph.clone());
             if !is_linked {
-                keeper.set_company(Company::default());
+                controller.set_company(Company::default());
             }
         }
         *self.companions_task.lock() =
@@ -57,16 +57,18 @@ impl Control {
 }
 
 impl Companions {
-    fn add(&mut self, keeper: &Arc<Keeper>) -> usize {
-        self.keepers.push(Arc::downgrade(keeper));
+    fn add(&mut self, controller: &Arc<ServiceController>) -> usize {
+        self.controllers.push(Arc::downgrade(controller));
         self.links.push(Vec::new());
         self.links.len() - 1
     }
 
     async fn run(self: Arc<Self>) {
-        let sources = self.keepers.iter().zip(&self.links).filter(|(_, named)| !named.is_empty());
-        let services: Vec<_> =
-            sources.filter_map(|(keeper, _)| Some(keeper.upgrade()?.service.clone())).collect();
+        let sources =
+            self.controllers.iter().zip(&self.links).filter(|(_, named)| !named.is_empty());
+        let services: Vec<_> = sources
+            .filter_map(|(controller, _)| Some(controller.upgrade()?.service.clone()))
+            .collect();
         while !services.is_empty() {
             let held: Vec<_> = services.iter().map(|it| Box::pin(it.next_waiter())).collect();
             self.refresh();
@@ -78,16 +80,16 @@ impl Companions {
 
     /// Tells each service of the use of those that name it, directly or not.
     fn refresh(&self) {
-        let keepers: Vec<_> = self.keepers.iter().map(Weak::upgrade).collect();
+        let controllers: Vec<_> = self.controllers.iter().map(Weak::upgrade).collect();
         let own: Vec<_> =
-            keepers.iter().map(|it| it.as_deref().map(own_use).unwrap_or_default()).collect();
+            controllers.iter().map(|it| it.as_deref().map(own_use).unwrap_or_default()).collect();
         let is_in_use = spread(&self.links, |index| own[index].is_in_use);
         let last_used = spread(&self.links, |index| own[index].last_used);
         let last_held = spread(&self.links, |index| own[index].last_held);
         let awake_until = spread(&self.links, |index| own[index].awake_until);
-        for (index, keeper) in keepers.iter().enumerate() {
-            let Some(keeper) = keeper else { continue };
-            keeper.set_company(Company {
+        for (index, controller) in controllers.iter().enumerate() {
+            let Some(controller) = controller else { continue };
+            controller.set_company(Company {
                 is_in_use: is_in_use[index],
                 last_used: last_used[index],
                 last_held: last_held[index],
@@ -97,14 +99,14 @@ impl Companions {
     }
 
     /// The names of the other services from which links lead to this one.
-    fn leading_to(&self, keeper: &Keeper) -> Vec<Name> {
+    fn leading_to(&self, controller: &ServiceController) -> Vec<Name> {
         let mut named_by = vec![Vec::new(); self.links.len()];
         for (from, named) in self.links.iter().enumerate() {
             named.iter().for_each(|to| named_by[*to].push(from));
         }
-        let own = self.keepers.iter().position(|it| std::ptr::eq(it.as_ptr(), keeper));
+        let own = self.controllers.iter().position(|it| std::ptr::eq(it.as_ptr(), controller));
         let is_reached = spread(&named_by, |index| Some(index) == own);
-        let reached = self.keepers.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
+        let reached = self.controllers.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
         let names = reached.filter_map(|(it, _)| Some(it.upgrade()?.service.id.name.clone()));
         names.collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -135,20 +137,23 @@ fn spread<T: Copy + Default + Ord>(links: &[Vec<usize>], value: impl Fn(usize) -
     seen.into_iter().enumerate().map(greatest).collect()
 }
 
-fn own_use(keeper: &Keeper) -> Company {
-    let (usage, state) = (keeper.total_usage(), keeper.state.lock());
+fn own_use(controller: &ServiceController) -> Company {
+    let (usage, state) = (controller.total_usage(), controller.state.lock());
     if state.spec.paused {
         return Company::default();
     }
     Company {
         is_in_use: usage.active > 0,
         last_used: usage.last_used,
-        last_held: keeper.service.last_held(),
-        awake_until: state.outlook.idle_clock.map_or(Moment::START, |it| it.until(usage.last_used)),
+        last_held: controller.service.last_held(),
+        awake_until: state
+            .scaler_status
+            .idle_clock
+            .map_or(Moment::START, |it| it.until(usage.last_used)),
     }
 }
 
-impl Keeper {
+impl ServiceController {
     /// The services that it wakes and stays awake with.
     pub(super) fn accompanied(&self) -> Vec<Name> {
         let graph = self.state.lock().companions.clone();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, oneshot};
 
-use super::{Control, Keeper};
+use super::{Control, ServiceController};
 use crate::clock;
 use crate::model::{Moment, Phase, ScaledBy, ServiceId};
 
@@ -67,7 +67,7 @@ impl Control {
     }
 }
 
-impl Keeper {
+impl ServiceController {
     pub fn is_scaled_by_keda(&self) -> bool {
         self.state.lock().spec.scale.as_ref().is_some_and(|scale| scale.by != ScaledBy::Wakegate)
     }
@@ -98,21 +98,21 @@ impl Keeper {
         let (usage, state) = (self.total_usage(), self.state.lock());
         let ScaledBy::Keda { target } = state.spec.scale.as_ref()?.by else { return None };
         // The load at which KEDA keeps every pod that must not be removed.
-        let least = f64::from(state.outlook.floor) * f64::from(target.get());
+        let least = f64::from(state.scaler_status.floor) * f64::from(target.get());
         if state.spec.paused {
             // Until the workload has been read, it is not known whether there are such pods.
-            state.outlook.is_needed?;
+            state.scaler_status.is_needed?;
             return Some(Demand { is_needed: least > 0.0, load: least, target, idle_for: None });
         }
         // After an order to sleep, the requests that were left open are no reason to be awake.
         let idle_for = match usage.active {
-            _ if state.outlook.is_dismissed => None,
+            _ if state.scaler_status.is_dismissed => None,
             0 => (usage.last_used > Moment::START).then(|| clock::now() - usage.last_used),
             _ => Some(Duration::ZERO),
         };
         Some(Demand {
-            is_needed: usage.waiting > 0 || state.outlook.is_needed?,
-            load: state.outlook.recent_load.max(usage.active.into()).max(least),
+            is_needed: usage.waiting > 0 || state.scaler_status.is_needed?,
+            load: state.scaler_status.recent_load.max(usage.active.into()).max(least),
             target,
             idle_for,
         })

@@ -3,12 +3,12 @@
 //! A platform tells it about services and endpoints. It runs the tracker, the prober and the
 //! scaler for each service, and publishes the pods that may take requests.
 
-mod admission;
 mod companions;
+mod controller;
 mod demand;
-mod keeper;
 mod orders;
 mod platform;
+mod probing;
 mod report;
 mod scale;
 mod share;
@@ -20,16 +20,17 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, broadcast, watch};
 
+pub use controller::ServiceController;
 pub use demand::{Call, Demand};
-pub use keeper::Keeper;
 pub use platform::{
     CallError, Candidate, Happening, Health, Inspection, Platform, Scale, ScaledObject,
 };
 pub use share::{Elsewhere, PodKey, PodShare, Share, Usage};
 
 use crate::model::{HostPattern, ServiceId, ServiceSpec};
+use crate::pool::{Limits, Service, Sharing};
 use crate::probe::Prober;
-use crate::routing::{Limits, Service, Sharing, Table};
+use crate::routing::Table;
 use crate::tasks::{Owned, Tasks};
 
 /// Routine calls to the platform that may be under way at once. Wakes do not wait for a turn.
@@ -37,17 +38,17 @@ const ROUTINE_CALLS: usize = 16;
 const UNREAD_CALLS: usize = 256;
 
 pub struct Control {
-    services: DashMap<ServiceId, (Arc<Keeper>, Owned)>,
+    services: DashMap<ServiceId, (Arc<ServiceController>, Owned)>,
     table: Arc<Table>,
     limits: Arc<Limits>,
     sharing: Option<Arc<Sharing>>,
     common: Arc<Common>,
     companions_task: Mutex<Option<Owned>>,
-    is_blind: AtomicBool,
+    is_stale: AtomicBool,
     synced: watch::Sender<bool>,
 }
 
-/// What all keepers share.
+/// What all controllers share.
 struct Common {
     tasks: Tasks,
     prober: Prober,
@@ -71,7 +72,7 @@ impl Control {
                 calls: broadcast::Sender::new(UNREAD_CALLS),
             }),
             companions_task: Mutex::default(),
-            is_blind: AtomicBool::new(false),
+            is_stale: AtomicBool::new(false),
             synced: watch::Sender::new(false),
         })
     }
@@ -90,33 +91,33 @@ impl Control {
         id: ServiceId,
         spec: ServiceSpec,
         platform: Arc<dyn Platform>,
-    ) -> Arc<Keeper> {
+    ) -> Arc<ServiceController> {
         self.remove(&id);
         let service = Service::new(id.clone(), self.limits.clone(), self.sharing.clone());
-        let keeper = Keeper::new(service, spec, platform, self.common.clone());
-        keeper.set_blind(self.is_blind.load(SeqCst));
-        let task = self.tasks().spawn_owned("service", keeper.clone().run());
-        self.services.insert(id, (keeper.clone(), task));
-        keeper
+        let controller = ServiceController::new(service, spec, platform, self.common.clone());
+        controller.set_stale(self.is_stale.load(SeqCst));
+        let task = self.tasks().spawn_owned("service", controller.clone().run());
+        self.services.insert(id, (controller.clone(), task));
+        controller
     }
 
     /// Requests that are at a pod finish; those that wait are refused.
     pub fn remove(&self, id: &ServiceId) {
-        if let Some((_, (keeper, _task))) = self.services.remove(id) {
-            keeper.close();
+        if let Some((_, (controller, _task))) = self.services.remove(id) {
+            controller.close();
         }
     }
 
     /// Replaces the whole table of hosts, and works out anew who wakes with whom.
-    pub fn route<'a>(&self, hosts: impl IntoIterator<Item = (HostPattern, &'a Keeper)>) {
-        self.table.replace(hosts.into_iter().map(|(host, keeper)| (host, keeper.route())));
+    pub fn route<'a>(&self, hosts: impl IntoIterator<Item = (HostPattern, &'a ServiceController)>) {
+        self.table.replace(hosts.into_iter().map(|(host, controller)| (host, controller.route())));
         self.link_companions();
     }
 
     /// Says whether the platform's reports of endpoints may be out of date.
-    pub fn set_blind(&self, is_blind: bool) {
-        if self.is_blind.swap(is_blind, SeqCst) != is_blind {
-            self.keepers().iter().for_each(|keeper| keeper.set_blind(is_blind));
+    pub fn set_stale(&self, is_stale: bool) {
+        if self.is_stale.swap(is_stale, SeqCst) != is_stale {
+            self.controllers().iter().for_each(|controller| controller.set_stale(is_stale));
         }
     }
 
@@ -133,11 +134,11 @@ impl Control {
         self.sharing.clone()
     }
 
-    pub fn keeper(&self, id: &ServiceId) -> Option<Arc<Keeper>> {
+    pub fn controller(&self, id: &ServiceId) -> Option<Arc<ServiceController>> {
         self.services.get(id).map(|entry| entry.0.clone())
     }
 
-    pub fn select(&self, is_wanted: impl Fn(&Keeper) -> bool) -> Vec<ServiceId> {
+    pub fn select(&self, is_wanted: impl Fn(&ServiceController) -> bool) -> Vec<ServiceId> {
         self.services
             .iter()
             .filter(|entry| is_wanted(&entry.0))
@@ -146,9 +147,9 @@ impl Control {
     }
 
     /// In the order of their names.
-    pub fn keepers(&self) -> Vec<Arc<Keeper>> {
-        let mut keepers: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
-        keepers.sort_by(|a, b| a.service.id.cmp(&b.service.id));
-        keepers
+    pub fn controllers(&self) -> Vec<Arc<ServiceController>> {
+        let mut controllers: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
+        controllers.sort_by(|a, b| a.service.id.cmp(&b.service.id));
+        controllers
     }
 }

@@ -1,7 +1,7 @@
 //! Follows an operator's orders to wake and to sleep, from when they are seen until they are obeyed.
 
 use crate::model::{Moment, Orders};
-use crate::scaling::{Scaler, Situation};
+use crate::scaling::{Scaler, ScalerInput};
 
 #[derive(Default)]
 pub struct OrderBook {
@@ -29,9 +29,9 @@ impl OrderBook {
         }
     }
 
-    pub fn press(&self, situation: &mut Situation) {
-        situation.sleep_ordered = self.sleep.as_ref().map(|(_, seen)| *seen);
-        situation.last_held = situation.last_held.max(self.last_wake);
+    pub fn press(&self, input: &mut ScalerInput) {
+        input.sleep_ordered = self.sleep.as_ref().map(|(_, seen)| *seen);
+        input.last_held = input.last_held.max(self.last_wake);
     }
 }
 

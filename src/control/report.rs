@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Keeper, Usage};
+use super::{ServiceController, Usage};
 use crate::clock;
 use crate::model::{EndpointState, Moment, Phase, Readable, ScaledBy, ServiceId};
 
@@ -33,7 +33,7 @@ pub struct EndpointRow {
     pub note: Option<String>,
 }
 
-impl Keeper {
+impl ServiceController {
     pub fn report(&self) -> ServiceReport {
         let state = self.state.lock();
         let rows = state.tracker.endpoints(clock::now()).map(|(id, tracked)| {
@@ -83,7 +83,7 @@ impl Keeper {
                 "It has no spec.scale, so wakegate only proxies and never puts it to sleep.".into(),
             ];
         };
-        let outlook = &state.outlook;
+        let scaler_status = &state.scaler_status;
         let mut notes = Vec::new();
         if scale.by != ScaledBy::Wakegate {
             notes.push("KEDA writes its count: it sleeps up to a cooldownPeriod after the time given here.".into());
@@ -91,12 +91,12 @@ impl Keeper {
                 Some(asked) => format!("KEDA last asked about it {} ago.", Readable(now - asked)),
                 None => "KEDA is not asking about it, as far as this leader has seen; check the ScaledObject's trigger.".into(),
             });
-            notes.extend(outlook.keda_note.clone());
+            notes.extend(scaler_status.keda_note.clone());
         }
-        if outlook.undone_wakes > 0 {
+        if scaler_status.undone_wakes > 0 {
             notes.push(format!(
                 "Something set {} back to zero after it was woken, {} time(s); look for a GitOps tool or another scaler that owns its replicas.",
-                scale.target, outlook.undone_wakes
+                scale.target, scaler_status.undone_wakes
             ));
         }
         if !matches!(state.health().phase, Some(Phase::Awake | Phase::Waking)) {
@@ -106,12 +106,12 @@ impl Keeper {
         if !names.is_empty() {
             notes.push(format!("It stays awake with {}.", names.join(", ")));
         }
-        notes.push(match outlook.sleep_at {
-            _ if outlook.floor > 0 => "It never sleeps, because that could delete its volumes.".into(),
+        notes.push(match scaler_status.sleep_at {
+            _ if scaler_status.floor > 0 => "It never sleeps, because that could delete its volumes.".into(),
             _ if scale.min > 0 => format!("It never sleeps, because scale.min is {}.", scale.min),
             _ if usage.active > 0 => format!("It cannot sleep while {} request(s) are open, {} of them waiting for a pod.", usage.active, usage.waiting),
-            _ if !outlook.has_authority => "It cannot sleep now: a replica of wakegate is silent, or its front does not lead to wakegate.".into(),
-            _ if state.tracker.is_blind() => "It cannot sleep while the watch of EndpointSlices is down.".into(),
+            _ if !scaler_status.has_authority => "It cannot sleep now: a replica of wakegate is silent, or its front does not lead to wakegate.".into(),
+            _ if state.tracker.is_stale() => "It cannot sleep while the watch of EndpointSlices is down.".into(),
             Moment::NEVER => "It never sleeps, because a timeout that applies to it is `never`.".into(),
             at => format!("It will sleep in {} unless another request comes.", Readable(at - now)),
         });

@@ -1,4 +1,4 @@
-//! What a keeper tells the other replicas about its service, and what it is told by them.
+//! What a controller tells the other replicas about its service, and what it is told by them.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Keeper;
+use super::ServiceController;
 use crate::model::Moment;
 
 /// How long a replica keeps from dispatching for a sleep that it hears no more about.
@@ -56,7 +56,7 @@ pub struct Elsewhere {
     pub in_flight: BTreeMap<PodKey, u32>,
 }
 
-impl Keeper {
+impl ServiceController {
     pub fn usage(&self) -> Usage {
         let service = &self.service;
         // In this order: a request that ends in between has set its time by then.

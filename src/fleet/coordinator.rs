@@ -13,7 +13,7 @@ use super::quota::{self, Holder};
 use super::wire::{Report, ToLeader, ToMember};
 use super::{FAILOVER, Fleet, Roster, TENURE};
 use crate::control::Elsewhere;
-use crate::model::{Glimpses, Moment, Name, ServiceId};
+use crate::model::{Moment, Name, RequestSamples, ServiceId};
 
 /// News of a replica that is older than this may be from before it turned to another leader. With
 /// [`TENURE`] on top, it is still short of [`FAILOVER`].
@@ -30,7 +30,7 @@ pub struct Coordinator {
     complete_since: Option<Moment>,
     /// The live replicas, as fronts should see them.
     live: Vec<Live>,
-    has_new_doors: bool,
+    has_new_listeners: bool,
     last_tick: Moment,
     /// Numbers sessions, grants and rounds.
     counter: u64,
@@ -58,14 +58,14 @@ struct Session {
     /// nothing, as they may have waited out a freeze in a buffer.
     followed_at: Moment,
     /// The questions that it has yet to answer, by round.
-    asked: HashMap<u64, oneshot::Sender<Glimpses>>,
+    asked: HashMap<u64, oneshot::Sender<RequestSamples>>,
 }
 
 /// One replica's part in one service.
 #[derive(Default)]
 struct Standing {
     holder: Holder,
-    doors: Vec<u16>,
+    listeners: Vec<u16>,
 }
 
 #[derive(PartialEq)]
@@ -100,7 +100,7 @@ impl Coordinator {
             me,
             complete_since: None,
             live: Vec::new(),
-            has_new_doors: false,
+            has_new_listeners: false,
             last_tick: Moment::START,
             counter: 0,
         }
@@ -153,10 +153,10 @@ impl Coordinator {
             }
             ToLeader::Report(mut report) => {
                 let asker = report.round.and_then(|round| current.asked.remove(&round));
-                let glimpses = report.glimpses.take().unwrap_or_default();
+                let samples = report.samples.take().unwrap_or_default();
                 self.take_in(name, *report, fleet, now);
                 // The asker may have given up.
-                let _ = asker.map(|asker| asker.send(glimpses));
+                let _ = asker.map(|asker| asker.send(samples));
             }
             // The hub answers as many as it can.
             ToLeader::Ask { service, .. } => {
@@ -174,8 +174,8 @@ impl Coordinator {
         let service = report.service.clone();
         let standing =
             self.services.entry(service.clone()).or_default().entry(name.clone()).or_default();
-        self.has_new_doors |= standing.doors != report.doors;
-        standing.doors = std::mem::take(&mut report.doors);
+        self.has_new_listeners |= standing.listeners != report.listeners;
+        standing.listeners = std::mem::take(&mut report.listeners);
         standing.holder.reported(report.grant, report.into_share(now), now);
         self.review(&service, fleet, now);
     }
@@ -186,18 +186,18 @@ impl Coordinator {
         }
     }
 
-    /// Passes the others' use of a service to its keeper here, and hands out its slots.
+    /// Passes the others' use of a service to its controller here, and hands out its slots.
     fn review(&mut self, service: &ServiceId, fleet: &Fleet, now: Moment) {
         let Some(standings) = self.services.get_mut(service) else { return };
         if standings.values().any(|it| it.holder.share.usage.waiting > 0) {
             self.contended.insert(service.clone());
         }
         let others = standings.iter().filter(|(name, _)| **name != fleet.me);
-        match fleet.control.keeper(service) {
-            Some(keeper) => keeper.set_elsewhere(add_up(others.map(|(_, it)| &it.holder))),
+        match fleet.control.controller(service) {
+            Some(controller) => controller.set_elsewhere(add_up(others.map(|(_, it)| &it.holder))),
             None if standings
                 .values()
-                .all(|it| it.doors.is_empty() && it.holder.share.pods.is_empty()) =>
+                .all(|it| it.listeners.is_empty() && it.holder.share.pods.is_empty()) =>
             {
                 self.services.remove(service);
                 return;
@@ -279,14 +279,15 @@ impl Coordinator {
             })
         });
         let live = live.collect();
-        std::mem::take(&mut self.has_new_doors)
+        std::mem::take(&mut self.has_new_listeners)
             | (std::mem::replace(&mut self.live, live) != self.live)
     }
 
     /// Another replica leads now, so what the others reported here will go stale.
     pub fn dissolve(&self, fleet: &Fleet) {
-        let keepers = self.services.keys().filter_map(|service| fleet.control.keeper(service));
-        keepers.for_each(|keeper| keeper.set_elsewhere(Elsewhere::default()));
+        let controllers =
+            self.services.keys().filter_map(|service| fleet.control.controller(service));
+        controllers.for_each(|controller| controller.set_elsewhere(Elsewhere::default()));
     }
 
     pub fn complete_since(&self) -> Option<Moment> {
@@ -306,7 +307,7 @@ impl Coordinator {
         }
         let listens = |live: &&Live| {
             let standing = self.services.get(service).and_then(|all| all.get(&live.name));
-            standing.is_some_and(|it| ports.iter().all(|port| it.doors.contains(port)))
+            standing.is_some_and(|it| ports.iter().all(|port| it.listeners.contains(port)))
         };
         let staying = || self.live.iter().filter(|live| !live.is_leaving);
         // One that is leaving stays listed while its successor is still opening its ports.
@@ -322,7 +323,7 @@ impl Coordinator {
     pub fn ask(
         &mut self,
         question: impl Fn(u64) -> ToMember,
-    ) -> Vec<Option<oneshot::Receiver<Glimpses>>> {
+    ) -> Vec<Option<oneshot::Receiver<RequestSamples>>> {
         self.counter += 1;
         let round = self.counter;
         let ask = |member: &mut Member| {

@@ -8,7 +8,7 @@ use super::coordinator::Coordinator;
 use super::wire::{ToMember, Wire};
 use crate::control::Control;
 use crate::model::{Moment, Name};
-use crate::routing::Limits;
+use crate::pool::Limits;
 use crate::tasks::Tasks;
 
 /// The lines come from two replicas in turn.

@@ -17,12 +17,12 @@ use crate::model::{Moment, Name, ServiceId};
 use crate::tasks::BoxError;
 
 /// Connections that have yet to prove who they are. More are closed at once.
-const MOST_STRANGERS: usize = 64;
+const MAX_STRANGERS: usize = 64;
 /// A grant for every service at once fits; a replica that lets more pile up is dropped.
 const OUTBOX: usize = 65_536;
 
 pub async fn accept(fleet: &Fleet, identity: &Identity, listener: TcpListener) {
-    let strangers = Semaphore::new(MOST_STRANGERS);
+    let strangers = Semaphore::new(MAX_STRANGERS);
     let mut sessions = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -97,8 +97,8 @@ impl Fleet {
 
     /// It may need word from the asker, so it runs beside the connection's reads.
     async fn answer(&self, service: ServiceId, latch: Duration) -> ToMember {
-        let demand = match self.control.keeper(&service) {
-            Some(keeper) => keeper.answer_keda(latch).await,
+        let demand = match self.control.controller(&service) {
+            Some(controller) => controller.answer_keda(latch).await,
             None => None,
         };
         ToMember::Demand { service, demand }
@@ -130,7 +130,7 @@ pub async fn keep_order(fleet: &Fleet) {
         let former = std::mem::replace(&mut standing, (fleet.leads(), fleet.authority()));
         PROCESS.set_leads(standing.0);
         if former != standing {
-            fleet.control.keepers().iter().for_each(|keeper| keeper.nudge());
+            fleet.control.controllers().iter().for_each(|controller| controller.nudge());
         }
         if has_news || former != standing {
             fleet.changed.send_replace(());

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::wire::{Report, ToLeader, ToMember, Wire};
 use super::{Dial, Fleet, Peer, Roster, SILENCE, TENURE, TICK};
 use crate::clock;
-use crate::control::Keeper;
+use crate::control::ServiceController;
 use crate::model::{Backoff, Moment, Name, ServiceId};
 use crate::tasks::BoxError;
 
@@ -69,13 +69,14 @@ impl Session<'_> {
     ) -> Result<std::convert::Infallible, BoxError> {
         let fleet = self.fleet;
         let mut wire = Wire::new(tokio::time::timeout(SILENCE, dialler.connect(peer)).await??);
-        let keepers = fleet.control.keepers();
+        let controllers = fleet.control.controllers();
         if fleet.sharing.valid_until.get() <= clock::now() {
             // They may have been given to others since.
-            keepers.iter().for_each(|keeper| keeper.set_quotas(&BTreeMap::new()));
+            controllers.iter().for_each(|controller| controller.set_quotas(&BTreeMap::new()));
         }
-        let everything =
-            keepers.into_iter().map(|keeper| self.report(keeper.service.id.clone(), None));
+        let everything = controllers
+            .into_iter()
+            .map(|controller| self.report(controller.service.id.clone(), None));
         wire.queue(everything.chain([ToLeader::Synced]))?;
 
         let mut ticks = tokio::time::interval(TICK);
@@ -109,7 +110,7 @@ impl Session<'_> {
         if silence > SILENCE {
             return Err("it has gone silent".into());
         }
-        let changed = self.fleet.control.select(Keeper::has_news);
+        let changed = self.fleet.control.select(ServiceController::has_news);
         let ping = ToLeader::Ping { sent: clock::now().as_nanos(), echo: self.echo };
         let reports = changed.into_iter().map(|service| self.report(service, None));
         Ok(reports.chain([ping]).collect())
@@ -128,23 +129,26 @@ impl Session<'_> {
                 None
             }
             ToMember::Grant { service, number, quotas } => {
-                fleet.control.keeper(&service).inspect(|keeper| keeper.set_quotas(&quotas));
+                fleet
+                    .control
+                    .controller(&service)
+                    .inspect(|controller| controller.set_quotas(&quotas));
                 self.grants.insert(service.clone(), number);
                 Some(self.report(service, None))
             }
             ToMember::Suspend { service, round } => {
-                fleet.control.keeper(&service).inspect(|keeper| keeper.suspend());
+                fleet.control.controller(&service).inspect(|controller| controller.suspend());
                 Some(self.report(service, Some(round)))
             }
             ToMember::Show { service, round } => {
-                let glimpses =
-                    fleet.control.keeper(&service).map(|it| it.service.lookout.glimpses());
+                let samples =
+                    fleet.control.controller(&service).map(|it| it.service.sampler.samples());
                 let mut report = self.figures(service);
-                (report.round, report.glimpses) = (Some(round), glimpses);
+                (report.round, report.samples) = (Some(round), samples);
                 Some(ToLeader::Report(report.into()))
             }
             ToMember::Resume { service, slept } => {
-                fleet.control.keeper(&service).inspect(|keeper| keeper.resume(slept));
+                fleet.control.controller(&service).inspect(|controller| controller.resume(slept));
                 None
             }
             ToMember::Demand { service, demand } => {
@@ -167,14 +171,14 @@ impl Session<'_> {
     }
 
     fn figures(&mut self, service: ServiceId) -> Report {
-        let share = self.fleet.control.keeper(&service).map(|keeper| keeper.share());
+        let share = self.fleet.control.controller(&service).map(|controller| controller.share());
         let grant = self.grants.get(&service).copied().unwrap_or(0);
         if share.is_none() {
             self.grants.remove(&service);
         }
-        let doors = self.fleet.doors.lock().get(&service).cloned().unwrap_or_default();
+        let listeners = self.fleet.listeners.lock().get(&service).cloned().unwrap_or_default();
         let mut report = Report::new(service, share.unwrap_or_default(), clock::now());
-        (report.doors, report.grant) = (doors, grant);
+        (report.listeners, report.grant) = (listeners, grant);
         report
     }
 }

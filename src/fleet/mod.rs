@@ -32,8 +32,8 @@ use self::coordinator::Coordinator;
 use self::wire::ToMember;
 use crate::clock::{self, AtomicMoment};
 use crate::control::{Control, Demand};
-use crate::model::{Glimpses, Moment, Name, ServiceId};
-use crate::routing::Sharing;
+use crate::model::{Moment, Name, RequestSamples, ServiceId};
+use crate::pool::Sharing;
 use crate::tasks::BoxError;
 
 /// How long a replica may be silent before the others go on without it.
@@ -74,7 +74,7 @@ pub struct Fleet {
     /// When this replica last heard from a coordinator.
     last_heard: AtomicMoment,
     /// The front ports that this replica listens on.
-    doors: Mutex<HashMap<ServiceId, Vec<u16>>>,
+    listeners: Mutex<HashMap<ServiceId, Vec<u16>>>,
     changed: watch::Sender<()>,
     /// The services whose demand the leader is to be asked for, and what it says.
     questions: broadcast::Sender<(ServiceId, Duration)>,
@@ -113,7 +113,7 @@ impl Fleet {
             leads_until: AtomicMoment::default(),
             coordinator: Mutex::default(),
             last_heard: AtomicMoment::default(),
-            doors: Mutex::default(),
+            listeners: Mutex::default(),
             changed: watch::Sender::new(()),
             questions: broadcast::Sender::new(OPEN_QUESTIONS),
             answers: broadcast::Sender::new(OPEN_QUESTIONS),
@@ -148,12 +148,12 @@ impl Fleet {
         self.changed.subscribe()
     }
 
-    pub fn set_doors(&self, service: &ServiceId, ports: Vec<u16>) {
-        let mut doors = self.doors.lock();
-        if doors.get(service).map_or(&[][..], Vec::as_slice) != ports {
+    pub fn set_listeners(&self, service: &ServiceId, ports: Vec<u16>) {
+        let mut listeners = self.listeners.lock();
+        if listeners.get(service).map_or(&[][..], Vec::as_slice) != ports {
             match ports.is_empty() {
-                true => doors.remove(service),
-                false => doors.insert(service.clone(), ports),
+                true => listeners.remove(service),
+                false => listeners.insert(service.clone(), ports),
             };
             self.sharing.note(service);
         }
@@ -177,9 +177,13 @@ impl Fleet {
     }
 
     /// What the other replicas, or those that answer, have seen of the service's requests.
-    pub async fn glimpses_elsewhere(&self, service: &ServiceId) -> Glimpses {
+    pub async fn samples_elsewhere(&self, service: &ServiceId) -> RequestSamples {
         let answers = self.ask(|round| ToMember::Show { service: service.clone(), round }).await;
-        answers.into_iter().flatten().flatten().fold(Glimpses::default(), Glimpses::merge)
+        answers
+            .into_iter()
+            .flatten()
+            .flatten()
+            .fold(RequestSamples::default(), RequestSamples::merge)
     }
 
     /// The service's demand, as the leader knows it.
@@ -199,7 +203,7 @@ impl Fleet {
         tokio::time::timeout(ANSWER_WITHIN * 2, answer).await.ok()?
     }
 
-    async fn ask(&self, question: impl Fn(u64) -> ToMember) -> Option<Vec<Option<Glimpses>>> {
+    async fn ask(&self, question: impl Fn(u64) -> ToMember) -> Option<Vec<Option<RequestSamples>>> {
         let answers = self.coordinator.lock().as_mut()?.ask(question);
         let in_time = |answer: Option<_>| async {
             tokio::time::timeout(ANSWER_WITHIN, answer?).await.ok().and_then(Result::ok)

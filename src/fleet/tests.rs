@@ -15,7 +15,7 @@ use super::{Dial, FAILOVER, Fleet, Peer, Roster, TENURE, TICK};
 use crate::clock;
 use crate::control::{Control, PodShare, Share};
 use crate::model::{Moment, Name, ServiceId};
-use crate::routing::Limits;
+use crate::pool::Limits;
 use crate::tasks::{BoxError, Tasks};
 
 /// The coordinator of the replica `me`, on a clock of the test's own.

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LinesCodec};
 
 use crate::control::{Demand, PodKey, PodShare, Share, Usage};
-use crate::model::{Glimpses, Moment, ServiceId};
+use crate::model::{Moment, RequestSamples, ServiceId};
 
 /// Room for a service with tens of thousands of pods.
 const LONGEST_LINE: usize = 4 << 20;
@@ -72,7 +72,7 @@ pub enum ToMember {
         service: ServiceId,
         round: u64,
     },
-    /// Asks for a report with glimpses.
+    /// Asks for a report with samples.
     Show {
         service: ServiceId,
         round: u64,
@@ -102,12 +102,14 @@ pub struct Report {
     waited_for: Option<Duration>,
     limit: Option<NonZeroU32>,
     pods: BTreeMap<PodKey, PodShare>,
-    pub doors: Vec<u16>,
+    #[serde(rename = "doors")]
+    pub listeners: Vec<u16>,
     /// The latest grant that these figures take into account.
     pub grant: u64,
     /// The question that it answers. For a sleep, dispatch stopped before these figures were taken.
     pub round: Option<u64>,
-    pub glimpses: Option<Glimpses>,
+    #[serde(rename = "glimpses")]
+    pub samples: Option<RequestSamples>,
 }
 
 impl Report {
@@ -121,10 +123,10 @@ impl Report {
             waited_for: first_waiter.map(|since| now - since),
             limit,
             pods,
-            doors: Vec::new(),
+            listeners: Vec::new(),
             grant: 0,
             round: None,
-            glimpses: None,
+            samples: None,
         }
     }
 

@@ -67,16 +67,16 @@ impl Scaler {
         if !*self.control.synced().borrow() {
             return Err(Status::unavailable("this replica is not ready"));
         }
-        let keeper = self.control.keeper(service).ok_or_else(|| {
+        let controller = self.control.controller(service).ok_or_else(|| {
             Status::not_found(format!("this install serves no Activation {service}"))
         })?;
-        if !keeper.is_scaled_by_keda() {
+        if !controller.is_scaled_by_keda() {
             let lack = format!("Activation {service} does not have scale.by: keda");
             return Err(Status::failed_precondition(lack));
         }
         let demand = match &self.fleet {
             Some(fleet) => fleet.demand(service, *latch).await,
-            None => keeper.answer_keda(*latch).await,
+            None => controller.answer_keda(*latch).await,
         };
         demand.ok_or_else(|| {
             Status::unavailable(format!(

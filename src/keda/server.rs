@@ -20,9 +20,9 @@ use tower::service_fn;
 use super::Scaler;
 use crate::side_port;
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// KEDA keeps a stream open for each ScaledObject, all on one connection.
-const MOST_STREAMS: u32 = 20_000;
+const MAX_STREAMS: u32 = 20_000;
 const LARGEST_MESSAGE: usize = 64 << 10;
 const PING_EVERY: Duration = Duration::from_secs(20);
 /// How long a caller may take to say something, and to finish its question.
@@ -31,8 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 impl Scaler {
     pub async fn serve(self, listener: std::net::TcpListener) -> io::Result<()> {
         let scaler = Arc::new(self);
-        side_port::serve(listener, MOST_CONNECTIONS, |stream, _| scaler.clone().attend(stream))
-            .await
+        side_port::serve(listener, MAX_CONNECTIONS, |stream, _| scaler.clone().attend(stream)).await
     }
 
     async fn attend(self: Arc<Self>, stream: TcpStream) {
@@ -48,7 +47,7 @@ impl Scaler {
             http2::Builder::new(TokioExecutor::new())
                 .timer(TokioTimer::new())
                 .keep_alive_interval(PING_EVERY)
-                .max_concurrent_streams(MOST_STREAMS)
+                .max_concurrent_streams(MAX_STREAMS)
                 .serve_connection(TokioIo::new(stream), answer)
         );
         if self.leaving.run_until_cancelled(connection.as_mut()).await.is_none() {

@@ -29,7 +29,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 /// The ceiling is what a held request can lose after the autoscaler's return.
 const RECONNECT: Backoff = Backoff::millis(20, 500);
 /// The autoscaler sends nothing but control frames.
-const MOST_BYTES_IN: usize = 4096;
+const MAX_BYTES_IN: usize = 4096;
 
 type Socket = WebSocketStream<TcpStream>;
 
@@ -107,9 +107,9 @@ async fn connect(address: &str) -> Result<Socket, BoxError> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let config = WebSocketConfig::default()
-        .read_buffer_size(MOST_BYTES_IN)
-        .max_frame_size(Some(MOST_BYTES_IN))
-        .max_message_size(Some(MOST_BYTES_IN));
+        .read_buffer_size(MAX_BYTES_IN)
+        .max_frame_size(Some(MAX_BYTES_IN))
+        .max_message_size(Some(MAX_BYTES_IN));
     Ok(client_async_with_config(format!("ws://{address}/"), stream, Some(config)).await?.0)
 }
 

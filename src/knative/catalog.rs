@@ -17,7 +17,7 @@ use super::sidecar::Sidecars;
 use super::slices::{Slices, TYPE_LABEL};
 use super::{Error, Knative, bear_with};
 use crate::clock;
-use crate::control::{Control, Keeper};
+use crate::control::{Control, ServiceController};
 use crate::kubernetes::{Cluster, WatchEvent as Event, Watcher, deliver};
 use crate::metrics::Watched;
 use crate::model::{Moment, ProbeMode, ServiceId};
@@ -38,7 +38,7 @@ enum Input {
 
 struct Entry {
     digest: Digest,
-    keeper: Arc<Keeper>,
+    controller: Arc<ServiceController>,
     sidecars: Arc<Sidecars>,
     _scout: Option<Owned>,
 }
@@ -141,13 +141,13 @@ impl<'a> Catalog<'a> {
             Event::Applied((id, Some(slice))) => changed = self.slices.put(id, *slice, here),
             Event::Listed((_, None)) | Event::Applied((_, None)) => {}
             Event::Deleted((id, _)) => changed.extend(self.slices.remove(&id)),
-            Event::InTouch => self.control.set_blind(false),
-            Event::OutOfTouch => self.control.set_blind(true),
+            Event::InTouch => self.control.set_stale(false),
+            Event::OutOfTouch => self.control.set_stale(true),
             Event::CannotList(error) => bear_with(error, &self.cluster)?,
         }
         for id in changed {
-            if let Some(Entry { keeper, .. }) = self.revisions.get(&id) {
-                keeper.observe(self.slices.pods_of(&id));
+            if let Some(Entry { controller, .. }) = self.revisions.get(&id) {
+                controller.observe(self.slices.pods_of(&id));
             }
         }
         Ok(())
@@ -156,12 +156,12 @@ impl<'a> Catalog<'a> {
     /// A Revision that cannot be decoded goes on as it was.
     fn apply(&mut self, id: ServiceId, digest: Option<Digest>) {
         let Some(digest) = digest else { return };
-        let (keeper, sidecars) = match self.revisions.get(&id) {
+        let (controller, sidecars) = match self.revisions.get(&id) {
             Some(known) if known.digest == digest => return,
             Some(known) => {
-                known.keeper.configure(digest.spec.clone());
+                known.controller.configure(digest.spec.clone());
                 self.routes_are_stale |= known.digest.spec.port != digest.spec.port;
-                (known.keeper.clone(), known.sidecars.clone())
+                (known.controller.clone(), known.sidecars.clone())
             }
             None => {
                 let sidecars = Arc::new(Sidecars::new(self.cluster.clone(), id.namespace.clone()));
@@ -169,19 +169,19 @@ impl<'a> Catalog<'a> {
                 (self.control.add(id.clone(), digest.spec.clone(), sidecars.clone()), sidecars)
             }
         };
-        keeper.observe(self.slices.pods_of(&id));
+        controller.observe(self.slices.pods_of(&id));
         let is_probed = digest.spec.probe.mode != ProbeMode::Never;
         let _scout = digest.uid.clone().filter(|_| is_probed).map(|revision_uid| {
             let scout = Scout {
                 scouting: self.scouting.clone(),
-                keeper: keeper.clone(),
+                controller: controller.clone(),
                 sidecars: sidecars.clone(),
                 revision_uid,
                 port: digest.spec.port.name.clone(),
             };
             self.control.tasks().spawn_owned("scout", scout.run())
         });
-        self.revisions.insert(id, Entry { digest, keeper, sidecars, _scout });
+        self.revisions.insert(id, Entry { digest, controller, sidecars, _scout });
     }
 
     fn remove(&mut self, id: &ServiceId) {
@@ -193,7 +193,8 @@ impl<'a> Catalog<'a> {
         let Knative { activator, listed_until, .. } = self.knative;
         if std::mem::take(&mut self.routes_are_stale) {
             let routes = self.revisions.iter();
-            self.control.route(routes.map(|(id, entry)| (activator.host_of(id), &*entry.keeper)));
+            self.control
+                .route(routes.map(|(id, entry)| (activator.host_of(id), &*entry.controller)));
         }
         listed_until.set(match self.slices.lead_here() {
             true => Moment::NEVER,

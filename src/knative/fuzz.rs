@@ -5,10 +5,10 @@ use std::num::NonZeroU32;
 use http::Request;
 
 use super::config::searched_domain;
-use super::convention::Activator;
+use super::filter::Activator;
 use super::ledger::Arrivals;
 use super::revision::Revision;
-use crate::proxy::Convention;
+use crate::proxy::Filter;
 use crate::routing::Table;
 
 /// Each line is tried as all three.

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use crate::metrics::Reading;
 use crate::model::{Moment, ServiceId};
-use crate::routing::Service;
+use crate::pool::Service;
 
 /// The revisions that have had a first request. Each is here once at most.
 #[derive(Default)]
@@ -150,7 +150,7 @@ mod tests {
 
     use super::*;
     use crate::model::Name;
-    use crate::routing::Limits;
+    use crate::pool::Limits;
 
     fn at(millis: u64) -> Moment {
         Moment::START + Duration::from_millis(millis)

@@ -6,7 +6,7 @@
 mod autoscaler;
 mod catalog;
 mod config;
-mod convention;
+mod filter;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod ledger;
@@ -21,13 +21,13 @@ use std::sync::Arc;
 use http::uri::Authority;
 
 use self::catalog::Catalog;
-use self::convention::Activator;
+use self::filter::Activator;
 use self::ledger::Arrivals;
 use crate::clock::{self, AtomicMoment};
 use crate::control::Control;
 use crate::kubernetes::{Access, ApiError, Cluster, Kubernetes, ReplicaSettings, StartError};
 use crate::model::Name;
-use crate::proxy::Convention;
+use crate::proxy::Filter;
 
 pub struct Settings {
     pub access: Access,
@@ -77,7 +77,7 @@ impl Knative {
         }
     }
 
-    pub fn convention(&self) -> Arc<dyn Convention> {
+    pub fn filter(&self) -> Arc<dyn Filter> {
         self.activator.clone()
     }
 

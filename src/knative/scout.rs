@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::sidecar::Sidecars;
-use crate::control::Keeper;
+use crate::control::ServiceController;
 use crate::kubernetes::{
     ApiError, WatchEvent, container_port, is_local, is_pod_ready, is_pod_wanted, watch_changes,
 };
@@ -26,7 +26,7 @@ use crate::model::{EndpointId, Location, PodRef, PortName};
 const UID_LABEL: &str = "serving.knative.dev/revisionUID";
 const SIDECAR_PORT: &str = "queue-port";
 /// Each takes a connection to the API server.
-const MOST_WATCHES: usize = 32;
+const MAX_WATCHES: usize = 32;
 /// For what wakes nobody: the end of a wait, or the loss of the last pod during one.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 /// After a watch that ended before the wait did.
@@ -42,7 +42,7 @@ pub struct Scouting {
 
 impl Scouting {
     pub fn new(here: IpAddr) -> Self {
-        let (watches, is_on_loopback) = (Semaphore::new(MOST_WATCHES), here.is_loopback());
+        let (watches, is_on_loopback) = (Semaphore::new(MAX_WATCHES), here.is_loopback());
         Self { watches, has_warned: AtomicBool::new(false), is_on_loopback }
     }
 
@@ -70,7 +70,7 @@ impl Scouting {
 
 pub struct Scout {
     pub scouting: Arc<Scouting>,
-    pub keeper: Arc<Keeper>,
+    pub controller: Arc<ServiceController>,
     pub sidecars: Arc<Sidecars>,
     pub revision_uid: String,
     pub port: PortName,
@@ -85,11 +85,11 @@ struct Watch<'a> {
 impl Scout {
     pub async fn run(self) {
         loop {
-            let demand = self.keeper.service.next_waiter();
+            let demand = self.controller.service.next_waiter();
             if self.is_needed() {
                 // Boxed, since most revisions are not being woken.
                 Box::pin(Watch { scout: &self, vouched_for: Mutex::default() }.run()).await;
-            } else if self.keeper.service.waiting() > 0 {
+            } else if self.controller.service.waiting() > 0 {
                 tokio::time::sleep(LOOK_AGAIN).await;
             } else {
                 demand.await;
@@ -98,20 +98,21 @@ impl Scout {
     }
 
     fn is_needed(&self) -> bool {
-        self.keeper.service.waiting() > 0 && !self.keeper.service.has_pods()
+        self.controller.service.waiting() > 0 && !self.controller.service.has_pods()
     }
 }
 
 impl Watch<'_> {
     async fn run(self) {
-        let Scout { scouting, keeper, sidecars, revision_uid, .. } = self.scout;
+        let Scout { scouting, controller, sidecars, revision_uid, .. } = self.scout;
         let follow = async {
             let _turn = scouting.watches.acquire().await;
             let pods = sidecars.cluster.api(Some(&sidecars.namespace));
             let labels = format!("{UID_LABEL}={revision_uid}");
             watch_changes(&pods, &labels, |event| _ = self.take_in(event)).await
         };
-        let awaits_slice = || self.vouched_for.lock().keys().any(|id| keeper.is_unconfirmed(id));
+        let awaits_slice =
+            || self.vouched_for.lock().keys().any(|id| controller.is_unconfirmed(id));
         let done = async {
             while self.scout.is_needed() || awaits_slice() {
                 tokio::time::sleep(LOOK_AGAIN).await;
@@ -126,7 +127,7 @@ impl Watch<'_> {
     }
 
     fn take_in(&self, event: WatchEvent<Pod>) -> Option<()> {
-        let Scout { scouting, keeper, sidecars, port: port_name, .. } = self.scout;
+        let Scout { scouting, controller, sidecars, port: port_name, .. } = self.scout;
         scouting.has_warned.store(false, Relaxed);
         let (pod, place) = match &event {
             WatchEvent::Applied(pod) => (pod, scouting.locate(pod)),
@@ -141,12 +142,12 @@ impl Watch<'_> {
         let mut vouched_for = self.vouched_for.lock();
         if vouched_for.get(&id).is_some_and(|known| place.is_none_or(|(now, _)| now != *known)) {
             vouched_for.remove(&id);
-            keeper.withdraw(&id);
+            controller.withdraw(&id);
         }
         let (address, port) = place.filter(|_| is_new)?;
         let ports = [(port_name.clone(), port)].into();
         // If a slice has another pod at that address, the slices will settle it.
-        keeper.expect(&id, Location { addresses: [address].into(), ports }).ok()?;
+        controller.expect(&id, Location { addresses: [address].into(), ports }).ok()?;
         vouched_for.insert(id, address);
         Some(())
     }
@@ -154,7 +155,7 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        self.vouched_for.get_mut().keys().for_each(|id| self.scout.keeper.withdraw(id));
+        self.vouched_for.get_mut().keys().for_each(|id| self.scout.controller.withdraw(id));
         self.scout.sidecars.forget_sightings();
     }
 }

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue};
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 
-use super::convention::NETWORK_PROBE;
+use super::filter::NETWORK_PROBE;
 use crate::clock;
 use crate::control::{CallError, Candidate, Inspection, Platform};
 use crate::kubernetes::{Cluster, fetch_pod, inspect_pod_by};

@@ -8,8 +8,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::crd::{Activity, Explanation, PodNote, RequestNote};
 use super::install::Install;
 use crate::clock::{self, AtomicMoment};
-use crate::control::Keeper;
-use crate::model::{Backoff, EndpointState, Glimpse, Moment, Readable};
+use crate::control::ServiceController;
+use crate::model::{Backoff, EndpointState, Moment, Readable, RequestSample};
 
 pub const SPACING: Duration = Duration::from_secs(5);
 /// How soon a write that got no turn asks again. The jitter lets each have its chance.
@@ -18,7 +18,7 @@ pub const NEXT_TURN: Backoff = Backoff::millis(5_000, 5_000);
 const LAST_REQUEST_SPACING: Duration = Duration::from_secs(60);
 /// Caps such writes at 20 a second for the whole install, however many services are busy.
 const OVERALL_SPACING: Duration = Duration::from_millis(50);
-const MOST_PODS: usize = 20;
+const MAX_PODS: usize = 20;
 
 pub fn whole_seconds(time: SystemTime) -> Time {
     let seconds = Timestamp::try_from(time).unwrap_or_default().as_second();
@@ -26,8 +26,8 @@ pub fn whole_seconds(time: SystemTime) -> Time {
 }
 
 /// What this process has not seen for itself is kept from `stored`.
-pub fn current(keeper: &Keeper, stored: Option<&Activity>) -> Activity {
-    let (usage, counts) = (keeper.total_usage(), keeper.count_endpoints());
+pub fn current(controller: &ServiceController, stored: Option<&Activity>) -> Activity {
+    let (usage, counts) = (controller.total_usage(), controller.count_endpoints());
     let count = |state| counts[state as usize];
     let recorded = stored.and_then(|it| it.last_request.clone());
     let seen = (usage.last_used > Moment::START)
@@ -36,7 +36,7 @@ pub fn current(keeper: &Keeper, stored: Option<&Activity>) -> Activity {
     let is_later =
         |seen: &Time| recorded.as_ref().is_none_or(|it| seen.0.as_second() > it.0.as_second() + 1);
     let last_cold_start =
-        keeper.service.counters.starts.progress().1.map(|it| Readable(it).to_string());
+        controller.service.counters.starts.progress().1.map(|it| Readable(it).to_string());
     Activity {
         pods: count(EndpointState::Ready) + count(EndpointState::Early),
         starting: count(EndpointState::Starting),
@@ -73,31 +73,37 @@ impl Pace {
     }
 }
 
-pub async fn explain(token: String, keeper: Option<&Keeper>, install: &Install) -> Explanation {
-    let Some(keeper) = keeper else { return Explanation { token, ..Explanation::default() } };
-    let mut glimpses = keeper.service.lookout.glimpses();
+pub async fn explain(
+    token: String,
+    controller: Option<&ServiceController>,
+    install: &Install,
+) -> Explanation {
+    let Some(controller) = controller else {
+        return Explanation { token, ..Explanation::default() };
+    };
+    let mut samples = controller.service.sampler.samples();
     if let Some(fleet) = install.fleet() {
-        glimpses = glimpses.merge(fleet.glimpses_elsewhere(&keeper.service.id).await);
+        samples = samples.merge(fleet.samples_elsewhere(&controller.service.id).await);
     }
-    let note = |it: Glimpse| RequestNote {
+    let note = |it: RequestSample| RequestNote {
         method: it.method,
         path: it.path,
         user_agent: it.user_agent,
         since: whole_seconds(it.since),
     };
-    let mut pods = keeper.report().endpoints;
+    let mut pods = controller.report().endpoints;
     pods.sort_by_key(|pod| pod.state.takes_requests());
-    let pods = pods.into_iter().take(MOST_PODS).map(|it| PodNote {
+    let pods = pods.into_iter().take(MAX_PODS).map(|it| PodNote {
         name: it.name,
         state: format!("{:?}", it.state),
         note: it.note,
     });
     Explanation {
         token,
-        last_request: glimpses.last.map(note),
-        open_requests: glimpses.open.into_iter().map(note).collect(),
+        last_request: samples.last.map(note),
+        open_requests: samples.open.into_iter().map(note).collect(),
         pods: pods.collect(),
-        notes: keeper.explain(),
+        notes: controller.explain(),
     }
 }
 

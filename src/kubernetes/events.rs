@@ -18,9 +18,9 @@ use super::crd::Activation;
 use crate::control::Happening;
 use crate::model::ServiceId;
 
-const MOST_WAITING: usize = 8;
+const MAX_WAITING: usize = 8;
 const SPACING: Duration = Duration::from_secs(1);
-const MOST_MESSAGE_BYTES: usize = 1024;
+const MAX_MESSAGE_BYTES: usize = 1024;
 
 struct Told {
     is_warning: bool,
@@ -46,8 +46,8 @@ impl Events {
 
     fn push(&self, is_warning: bool, reason: String, message: &str) {
         let mut waiting = self.waiting.lock();
-        if waiting.len() < MOST_WAITING {
-            let message = message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)].to_owned();
+        if waiting.len() < MAX_WAITING {
+            let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
             waiting.push_back(Told { is_warning, reason, message, at: Timestamp::now() });
             self.added.notify_one();
         }

@@ -9,15 +9,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::api::{ApiError, Cluster};
-use super::discovery::Discovery;
 use super::install::{Install, Replica};
 use super::leases::{Card, Leases};
+use super::reconcile::Discovery;
 use super::{ReplicaSettings, Settings, announce};
 use crate::control::Control;
 use crate::fleet::{Fleet, Identity};
 use crate::keda;
 use crate::model::{Backoff, Name};
-use crate::proxy::{BindError, Doors, bind_for};
+use crate::proxy::{BindError, Listeners, bind_for};
 use crate::tasks::BoxError;
 
 /// What keeps wakegate from starting. Each says what to do.
@@ -59,9 +59,12 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    pub fn start(settings: Settings, control: Arc<Control>, doors: Doors) -> Self {
+    pub fn start(settings: Settings, control: Arc<Control>, listeners: Listeners) -> Self {
         let platform = Self::default();
-        control.clone().tasks().spawn("discovery", platform.clone().run(settings, control, doors));
+        control
+            .clone()
+            .tasks()
+            .spawn("discovery", platform.clone().run(settings, control, listeners));
         platform
     }
 
@@ -86,7 +89,7 @@ impl Kubernetes {
         self,
         settings: Settings,
         control: Arc<Control>,
-        doors: Doors,
+        listeners: Listeners,
     ) -> Result<(), StartError> {
         let Settings { access, class, domains, front_limits, replica, announce, keda } = settings;
         let announce =
@@ -105,7 +108,7 @@ impl Kubernetes {
             control.tasks().spawn("keda", scaler.serve(listener));
         }
         let discovery =
-            Discovery::new(install, control, doors, domains, front_limits, self.is_listed);
+            Discovery::new(install, control, listeners, domains, front_limits, self.is_listed);
         discovery.run(announcements).await
     }
 

@@ -19,7 +19,7 @@ use super::crd::{ActivationStatus, Activity, Explanation, FrontStatus, LastGood,
 use super::events::Events;
 use super::install::{Install, Ownership};
 use crate::clock;
-use crate::control::{Health, Keeper};
+use crate::control::{Health, ServiceController};
 use crate::model::{Backoff, Fault, Moment, Name, Reason, ServiceId, Timeout};
 
 /// The least time between two writes for one Activation.
@@ -27,7 +27,7 @@ const SPACING: Duration = Duration::from_millis(500);
 /// Nodes follow a front's slice a little late, and until then its callers go past wakegate.
 const FRONT_LAG: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::millis(500, 60_000);
-const MOST_MESSAGE_BYTES: usize = 1024;
+const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// What discovery has concluded from the Activation, its Service and the other claimants.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +69,7 @@ struct State {
     /// The installed CRD is older than this release, and drops the fields that it does not know.
     is_pruned: bool,
     health: Health,
-    keeper: Weak<Keeper>,
+    controller: Weak<ServiceController>,
     /// The token of the explanation that is asked for.
     explain: Option<String>,
 }
@@ -113,8 +113,8 @@ impl StatusWriter {
         });
     }
 
-    pub fn attach(&self, keeper: &Arc<Keeper>) {
-        self.state.lock().keeper = Arc::downgrade(keeper);
+    pub fn attach(&self, controller: &Arc<ServiceController>) {
+        self.state.lock().controller = Arc::downgrade(controller);
     }
 
     pub fn last_cold_start(&self) -> Option<Duration> {
@@ -220,13 +220,13 @@ impl StatusWriter {
         self.events.write(&self.install.cluster, &self.id, self.uid.as_deref())
     }
 
-    /// Taken outside our lock: the keeper reports to us while it holds its own.
+    /// Taken outside our lock: the controller reports to us while it holds its own.
     fn activity(&self) -> Option<Activity> {
-        let (keeper, stored) = {
+        let (controller, stored) = {
             let state = self.state.lock();
-            (state.keeper.upgrade()?, state.stored.activity.clone())
+            (state.controller.upgrade()?, state.stored.activity.clone())
         };
-        Some(activity::current(&keeper, stored.as_ref()))
+        Some(activity::current(&controller, stored.as_ref()))
     }
 
     /// `Moment::START` for anything that is more than a change of activity.
@@ -244,12 +244,14 @@ impl StatusWriter {
     }
 
     async fn explanation(&self) -> Option<Box<Explanation>> {
-        let (token, keeper, stored) = {
+        let (token, controller, stored) = {
             let state = self.state.lock();
-            (state.explain.clone()?, state.keeper.upgrade(), state.stored.explanation.clone())
+            (state.explain.clone()?, state.controller.upgrade(), state.stored.explanation.clone())
         };
         match stored.filter(|stored| stored.token == token) {
-            None => Some(activity::explain(token, keeper.as_deref(), &self.install).await.into()),
+            None => {
+                Some(activity::explain(token, controller.as_deref(), &self.install).await.into())
+            }
             stored => stored,
         }
     }
@@ -361,7 +363,7 @@ impl State {
             type_: "Ready".to_owned(),
             status: status.to_owned(),
             reason,
-            message: message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)].to_owned(),
+            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(),
             observed_generation: findings.generation,
             last_transition_time: unchanged.map_or_else(now, |it| it.last_transition_time.clone()),
         }

@@ -23,7 +23,9 @@ pub use process::{CommandLine, guard_group};
 
 use self::port::{LOOPBACK, Ports};
 use self::replica::Replica;
-use crate::control::{CallError, Candidate, Control, Inspection, Keeper, Platform, Scale};
+use crate::control::{
+    CallError, Candidate, Control, Inspection, Platform, Scale, ServiceController,
+};
 use crate::model::{
     Check, EndpointId, EndpointReport, HostPattern, Name, PodRef, ProbePlan, ServiceId,
     ServiceSpec, WorkloadRef,
@@ -61,7 +63,7 @@ struct Node {
     command: CommandLine,
     ports: Ports,
     listed: Mutex<BTreeMap<EndpointId, Vec<EndpointReport>>>,
-    keeper: OnceLock<Weak<Keeper>>,
+    controller: OnceLock<Weak<ServiceController>>,
 }
 
 impl Local {
@@ -74,8 +76,12 @@ impl Local {
     pub fn start(settings: Settings, control: &Control) -> Arc<Self> {
         let Settings { command, upstream_port, spec, .. } = settings;
         let ports = Ports::new(upstream_port);
-        let node =
-            Arc::new(Node { command, ports, listed: Mutex::default(), keeper: OnceLock::new() });
+        let node = Arc::new(Node {
+            command,
+            ports,
+            listed: Mutex::default(),
+            controller: OnceLock::new(),
+        });
         let local = Arc::new(Self {
             wanted: Mutex::default(),
             running: TaskTracker::new(),
@@ -84,9 +90,9 @@ impl Local {
             node,
         });
         let id = ServiceId { namespace: Name::literal("local"), name: Name::literal("app") };
-        let keeper = control.add(id, spec, local.clone());
-        local.node.keeper.get_or_init(|| Arc::downgrade(&keeper));
-        control.route([(HostPattern::Any, &*keeper)]);
+        let controller = control.add(id, spec, local.clone());
+        local.node.controller.get_or_init(|| Arc::downgrade(&controller));
+        control.route([(HostPattern::Any, &*controller)]);
         control.mark_synced();
         local
     }
@@ -100,28 +106,28 @@ impl Local {
 }
 
 impl Node {
-    fn keeper(&self) -> Option<Arc<Keeper>> {
-        self.keeper.get()?.upgrade()
+    fn controller(&self) -> Option<Arc<ServiceController>> {
+        self.controller.get()?.upgrade()
     }
 
     fn is_serving(&self, id: &EndpointId) -> bool {
-        let endpoints = self.keeper().map(|it| it.report().endpoints).unwrap_or_default();
+        let endpoints = self.controller().map(|it| it.report().endpoints).unwrap_or_default();
         endpoints.iter().any(|it| it.name == id.to_string() && it.state.takes_requests())
     }
 
     /// Answers the waiting requests with an error, unless another replica can serve them.
     fn fail_waiting(&self) {
-        if let Some(keeper) = self.keeper().filter(|it| !it.service.has_pods()) {
-            keeper.service.fail_waiting();
+        if let Some(controller) = self.controller().filter(|it| !it.service.has_pods()) {
+            controller.service.fail_waiting();
         }
     }
 
     /// Returns once a request waits and no replica can serve it.
     async fn until_needed(&self) {
-        let Some(keeper) = self.keeper() else { return };
+        let Some(controller) = self.controller() else { return };
         loop {
-            let demand = keeper.service.next_waiter();
-            if keeper.service.waiting() > 0 && !keeper.service.has_pods() {
+            let demand = controller.service.next_waiter();
+            if controller.service.waiting() > 0 && !controller.service.has_pods() {
                 return;
             }
             demand.await;
@@ -133,8 +139,8 @@ impl Node {
         let mut listed = self.listed.lock();
         listed.insert(id.clone(), reports);
         listed.retain(|_, reports| !reports.is_empty());
-        if let Some(keeper) = self.keeper() {
-            keeper.observe(listed.values().flatten());
+        if let Some(controller) = self.controller() {
+            controller.observe(listed.values().flatten());
         }
     }
 }

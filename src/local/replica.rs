@@ -122,7 +122,7 @@ impl Replica {
         let drained_by = clock::now() + DRAIN;
         while exit.is_none()
             && clock::now() < drained_by
-            && node.keeper().is_some_and(|it| it.in_flight(&id) > 0)
+            && node.controller().is_some_and(|it| it.in_flight(&id) > 0)
         {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

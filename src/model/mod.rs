@@ -3,11 +3,11 @@
 mod announcing;
 mod duration;
 mod endpoint;
-mod glimpse;
 mod host;
 mod names;
 mod no_wake;
 mod probe;
+mod sample;
 mod spec;
 mod text;
 mod time;
@@ -15,11 +15,11 @@ mod time;
 pub use announcing::{AUDIENCE, TOKEN_DIRECTORY, TOKEN_FILE};
 pub use duration::{Readable, Timeout};
 pub use endpoint::{Condition, EndpointId, EndpointReport, EndpointState, Location, PodRef};
-pub use glimpse::{Glimpse, Glimpses};
 pub use host::HostPattern;
 pub use names::{Name, PortName, ServiceId};
 pub use no_wake::NoWake;
 pub use probe::{Check, HttpCheck, Probe, ProbePlan, Scheme};
+pub use sample::{RequestSample, RequestSamples};
 pub use spec::{
     Autoscale, Fault, Orders, Phase, Policy, Port, ProbeMode, ProbePolicy, Protocol, Reason,
     ScalePolicy, ScaledBy, ServiceSpec, WorkloadRef,

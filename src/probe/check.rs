@@ -20,8 +20,8 @@ use crate::tasks::{BoxError, Owned};
 
 const AGENT: HeaderValue = HeaderValue::from_static("wakegate-probe");
 /// The kubelet's limits.
-const MOST_REDIRECTS: usize = 10;
-const MOST_BODY_BYTES: usize = 10 * 1024;
+const MAX_REDIRECTS: usize = 10;
+const MAX_BODY_BYTES: usize = 10 * 1024;
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
@@ -56,7 +56,7 @@ async fn run_at(check: &Check, address: SocketAddr) -> Outcome {
 
 async fn http(check: &HttpCheck, address: IpAddr, mut stream: TcpStream) -> Result<(), BoxError> {
     let mut check = check.clone();
-    for _ in 0..MOST_REDIRECTS {
+    for _ in 0..MAX_REDIRECTS {
         let host = check.headers.get(HOST).and_then(|host| host.to_str().ok());
         let own_name = || SocketAddr::new(address, check.port).to_string();
         let request = get(&check, &host.map_or_else(own_name, str::to_owned))?;
@@ -85,7 +85,7 @@ async fn http_says(
     if response.status() != StatusCode::OK {
         return Err(format!("status {}", response.status()).into());
     }
-    let body = Limited::new(response.into_body(), MOST_BODY_BYTES).collect().await?.to_bytes();
+    let body = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await?.to_bytes();
     if body == words { Ok(()) } else { Err(format!("the answer is not {words:?}").into()) }
 }
 
@@ -136,7 +136,7 @@ async fn grpc(service: &str, address: SocketAddr, stream: TcpStream) -> Result<(
         .header(USER_AGENT, AGENT)
         .body(body.into())?;
     let (response, _connection) = send(stream, request).await?;
-    let answer = Limited::new(response.into_body(), MOST_BODY_BYTES).collect().await?;
+    let answer = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await?;
     if answer.trailers().and_then(|it| it.get("grpc-status")).is_none_or(|status| status != "0") {
         return Err("the health call failed".into());
     }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use self::check::Outcome;
 use crate::clock;
 use crate::model::{Backoff, Moment, Probe, ProbePlan};
-use crate::routing::Service;
+use crate::pool::Service;
 
 /// While requests wait, a closed port is tried this often. It costs the app nothing.
 const KNOCK: Duration = Duration::from_millis(3);

@@ -10,9 +10,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Response};
 
-use super::convention::{Convention, Occupant};
-use super::door::Entrance;
+use super::filter::{Filter, Occupant};
 use super::limits;
+use super::listener::ListenerState;
 use super::shared::{Shared, Stage};
 use super::socket::Socket;
 use super::upstream::Logins;
@@ -20,7 +20,7 @@ use super::worker::Worker;
 use crate::budget::{Account, Charge, Pressure, Resource};
 use crate::clock;
 use crate::model::Moment;
-use crate::routing::Route;
+use crate::pool::Route;
 use crate::telemetry::Recording;
 
 /// How long a connection has for its next request once it is no longer welcome.
@@ -33,8 +33,8 @@ pub struct Permit {
     shared: Arc<Shared>,
     worker: usize,
     peer: IpAddr,
-    /// The door that it came through, unless it came to the shared port.
-    entrance: Option<Arc<Entrance>>,
+    /// The listener that it came through, unless it came to the shared port.
+    listener_state: Option<Arc<ListenerState>>,
     /// Past `--max-connections`: it is kept only to be told so.
     is_surplus: bool,
     /// Both are on the account of the service that it last used.
@@ -71,13 +71,21 @@ impl Permit {
         shared: &Arc<Shared>,
         worker: usize,
         peer: IpAddr,
-        entrance: Option<Arc<Entrance>>,
+        listener_state: Option<Arc<ListenerState>>,
     ) -> Self {
         let is_surplus = shared.open_connections() >= shared.settings.max_connections;
         shared.connections[worker].fetch_add(1, SeqCst);
         let descriptor = shared.unrouted.charge(Resource::Descriptors, 1).into();
         let memory = shared.unrouted.charge(Resource::Memory, IDLE_BYTES).into();
-        Self { shared: shared.clone(), worker, peer, entrance, is_surplus, descriptor, memory }
+        Self {
+            shared: shared.clone(),
+            worker,
+            peer,
+            listener_state,
+            is_surplus,
+            descriptor,
+            memory,
+        }
     }
 }
 
@@ -121,8 +129,8 @@ impl Downstream {
 
     /// How far the shutdown is, as far as this connection is concerned.
     pub fn stage(&self) -> Stage {
-        match &self.permit.entrance {
-            Some(entrance) if entrance.is_closed() => Stage::Closing,
+        match &self.permit.listener_state {
+            Some(listener_state) if listener_state.is_closed() => Stage::Closing,
             _ => self.worker.stage(),
         }
     }
@@ -132,13 +140,13 @@ impl Downstream {
         self.stage() >= Stage::Leaving || self.is_surplus() || self.is_refused.get()
     }
 
-    /// Where its door leads, if it came through one.
-    pub fn door_route(&self) -> Option<Arc<Route>> {
-        self.permit.entrance.as_ref().map(|entrance| entrance.route.load_full())
+    /// Where its listener leads, if it came through one.
+    pub fn listener_route(&self) -> Option<Arc<Route>> {
+        self.permit.listener_state.as_ref().map(|listener_state| listener_state.route.load_full())
     }
 
-    pub fn convention(&self) -> Option<&dyn Convention> {
-        self.worker.shared.settings.convention.as_deref()
+    pub fn filter(&self) -> Option<&dyn Filter> {
+        self.worker.shared.settings.filter.as_deref()
     }
 
     pub fn is_busy(&self) -> bool {

@@ -10,7 +10,7 @@ use super::downstream::http1::head::HeadFinder;
 use super::forward::Dialect;
 use super::headers;
 use super::upstream::http1::oracle;
-use crate::model::Glimpse;
+use crate::model::RequestSample;
 use crate::routing::Table;
 use crate::telemetry::Span;
 
@@ -36,7 +36,7 @@ pub fn request(input: &[u8]) {
 
     Dialect::of(request.headers());
     let mut head = request.into_parts().0;
-    Glimpse::of(&head, SystemTime::UNIX_EPOCH);
+    RequestSample::of(&head, SystemTime::UNIX_EPOCH);
     let headers = &mut head.headers;
     let host = headers.get(HOST).cloned();
     let table = Table::default();

@@ -4,12 +4,12 @@
 //! nothing here is shared between cores but the routing table's counters.
 
 mod batching;
+mod bind;
 mod close;
 mod connection;
-mod convention;
-mod door;
 mod downstream;
 mod event_loop;
+mod filter;
 mod forward;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -17,7 +17,7 @@ mod h2_body;
 mod header_case;
 mod headers;
 pub mod limits;
-mod listen;
+mod listener;
 mod overload;
 mod request_body;
 mod shared;
@@ -36,10 +36,10 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 
 pub use batching::Batching;
-pub use convention::Convention;
-pub use door::{Door, Doors};
+pub use bind::{BindError, bind_for};
+pub use filter::Filter;
 pub use forward::WAITING_PAGE;
-pub use listen::{BindError, bind_for};
+pub use listener::{Listener, Listeners};
 pub use shared::Settings;
 
 use self::shared::{Shared, Stage};
@@ -61,7 +61,7 @@ const LONGEST_LISTING: Duration = Duration::from_secs(30);
 pub struct Proxy {
     shared: Arc<Shared>,
     stage: watch::Sender<Stage>,
-    opened_doors: mpsc::Sender<door::Opened>,
+    opened_listeners: mpsc::Sender<listener::Opened>,
 }
 
 impl Proxy {
@@ -86,11 +86,11 @@ impl Proxy {
             last_arrival: AtomicMoment::default(),
             errors,
         });
-        let (opened_doors, doors) = mpsc::channel(u16::MAX.into());
-        let proxy = Self { shared, stage: watch::Sender::new(Stage::Serving), opened_doors };
+        let (opened_listeners, opened) = mpsc::channel(u16::MAX.into());
+        let proxy = Self { shared, stage: watch::Sender::new(Stage::Serving), opened_listeners };
         let (handoffs, inboxes): (Vec<_>, Vec<_>) =
             (0..workers).map(|_| mpsc::channel(limits::ACCEPT_BACKLOG as usize)).unzip();
-        let mut acceptor = Some(downstream::Acceptor { listeners, doors, handoffs, synced });
+        let mut acceptor = Some(downstream::Acceptor { listeners, opened, handoffs, synced });
         for (number, inbox) in inboxes.into_iter().enumerate() {
             let (shared, stage) = (proxy.shared.clone(), proxy.stage.subscribe());
             let acceptor = acceptor.take();
@@ -101,8 +101,8 @@ impl Proxy {
         Ok(proxy)
     }
 
-    pub fn doors(&self) -> Doors {
-        Doors { opened: self.opened_doors.clone(), stage: self.stage.clone() }
+    pub fn listeners(&self) -> Listeners {
+        Listeners { opened: self.opened_listeners.clone(), stage: self.stage.clone() }
     }
 
     /// Accepts until nothing sends callers here and they have gone quiet, or `stop_accepting_by`

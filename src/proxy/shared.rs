@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use ipnet::IpNet;
 
 use super::batching::Batching;
-use super::convention::Convention;
+use super::filter::Filter;
 use crate::budget::{Account, Budgets, MemoryGauge};
 use crate::clock::AtomicMoment;
 use crate::metrics::ErrorCounters;
@@ -25,7 +25,7 @@ pub struct Settings {
     pub trusted_proxies: Option<Vec<IpNet>>,
     pub waiting_page: String,
     pub telemetry: Option<Arc<Telemetry>>,
-    pub convention: Option<Arc<dyn Convention>>,
+    pub filter: Option<Arc<dyn Filter>>,
 }
 
 /// The steps of a shutdown, in order.

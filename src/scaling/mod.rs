@@ -32,7 +32,7 @@ const PATIENT_RETRY: Backoff = Backoff::millis(250, 30_000);
 
 /// What the scaler is told each time that it is asked.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Situation {
+pub struct ScalerInput {
     /// Open requests, waiting ones included.
     pub active: u32,
     pub waiting: u32,
@@ -45,7 +45,7 @@ pub struct Situation {
     pub serving: bool,
     pub paused_since: Option<Moment>,
     /// The endpoints may be out of date.
-    pub blind: bool,
+    pub stale: bool,
     /// Since when this replica has had the right, and the knowledge, to do more than wake.
     pub authority: Option<Moment>,
     /// It has that right, though perhaps not the knowledge, which is enough to add pods.
@@ -152,7 +152,7 @@ impl Scaler {
         }
     }
 
-    pub fn next(&mut self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> Step {
+    pub fn next(&mut self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> Step {
         self.has_served |= seen.serving;
         self.is_dismissed |= seen.sleep_ordered.is_some() && !seen.forbids_scale_down;
         let wanted = self.is_wanted(policy, seen, now);
@@ -208,7 +208,7 @@ impl Scaler {
     }
 
     /// Whether a workload at zero should be woken.
-    fn is_wanted(&self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> bool {
+    fn is_wanted(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> bool {
         let is_accompanied =
             seen.company.is_in_use || (now < seen.company.awake_until && seen.authority.is_some());
         let is_in_use = seen.active > 0 && (seen.waiting > 0 || !self.is_dismissed);
@@ -216,13 +216,13 @@ impl Scaler {
             && (is_in_use || is_accompanied || self.has_unmet_demand(policy, seen, now))
     }
 
-    fn has_unmet_demand(&self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> bool {
+    fn has_unmet_demand(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> bool {
         let last_held = seen.last_held.max(seen.company.last_held);
         last_held > self.demand_met && now < policy.start_timeout.deadline(last_held)
     }
 
     /// Whether it would have the workload awake now. Unknown until the first reading.
-    pub fn is_needed(&self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> Option<bool> {
+    pub fn is_needed(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> Option<bool> {
         Some(match self.replicas()? {
             0 => self.is_wanted(policy, seen, now),
             _ => !self.is_due_to_sleep(policy, seen, now),
@@ -233,7 +233,7 @@ impl Scaler {
         self.autoscaler.average(REPORTED_WINDOW, now)
     }
 
-    fn wake_to(&self, policy: &ScalePolicy, seen: &Situation) -> NonZeroU32 {
+    fn wake_to(&self, policy: &ScalePolicy, seen: &ScalerInput) -> NonZeroU32 {
         let replicas = match policy.autoscale {
             Some(autoscale) => autoscale.replicas_for(seen.active.into(), policy.min),
             None => self.restore.get().max(policy.min),
@@ -246,7 +246,7 @@ impl Scaler {
         &mut self,
         replicas: NonZeroU32,
         policy: &ScalePolicy,
-        seen: &Situation,
+        seen: &ScalerInput,
         now: Moment,
     ) -> (Step, Moment) {
         let sleep_at = self.sleep_at(policy, seen, now);
@@ -272,12 +272,12 @@ impl Scaler {
         self.restore = restore.unwrap_or(NonZeroU32::MIN);
     }
 
-    pub fn is_due_to_sleep(&self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> bool {
+    pub fn is_due_to_sleep(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> bool {
         self.sleep_at(policy, seen, now) <= now
     }
 
     /// The earliest time at which the workload could be due to sleep.
-    pub fn sleep_at(&self, policy: &ScalePolicy, seen: &Situation, now: Moment) -> Moment {
+    pub fn sleep_at(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> Moment {
         // The end of a request is not announced, so one that is open is looked at again.
         let look_again = now + Duration::from_millis(50);
         let authority = seen.authority.filter(|_| !seen.forbids_scale_down);
@@ -287,14 +287,14 @@ impl Scaler {
             return if is_busy { look_again.min(asked + PAUSE_DRAIN) } else { now };
         }
         let (clock, company) = (self.idle_clock(policy, seen), seen.company);
-        if seen.active > 0 || company.is_in_use || seen.blind {
+        if seen.active > 0 || company.is_in_use || seen.stale {
             return clock.until(now).max(look_again);
         }
         let last_event = authority.max(seen.last_used).max(company.last_used);
         clock.until(last_event).max(company.awake_until)
     }
 
-    pub fn idle_clock(&self, policy: &ScalePolicy, seen: &Situation) -> IdleClock {
+    pub fn idle_clock(&self, policy: &ScalePolicy, seen: &ScalerInput) -> IdleClock {
         // Pods that come and go without ever serving must not prolong a start for ever.
         let (patience, rollout) = match self.has_served {
             true => (policy.idle_after, seen.last_rollout),

@@ -10,7 +10,7 @@ fn at(seconds: u64) -> Moment {
 /// A scaler beside a workload, with idleAfter 60 s and startTimeout 200 s.
 struct Bench {
     scaler: Scaler,
-    seen: Situation,
+    seen: ScalerInput,
     replicas: u32,
     now: Moment,
     writes: Vec<(Moment, u32)>,
@@ -21,11 +21,11 @@ struct Bench {
 
 impl Bench {
     fn new(replicas: u32) -> Self {
-        let seen = Situation {
+        let seen = ScalerInput {
             serving: replicas > 0,
             authority: Some(at(0)),
             may_add: true,
-            ..Situation::default()
+            ..ScalerInput::default()
         };
         let scaler = Scaler::new(None, at(0));
         Self {
@@ -142,7 +142,7 @@ fn a_start_outlives_its_caller_until_the_start_timeout() {
 #[test]
 fn nothing_sleeps_on_stale_endpoints() {
     let mut bench = Bench::new(1);
-    bench.seen.blind = true;
+    bench.seen.stale = true;
     bench.run_until(1000);
     assert_eq!(bench.writes, []);
 }

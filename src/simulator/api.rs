@@ -126,20 +126,21 @@ pub async fn watch_pods(replica: Arc<Replica>) {
     let (world, troubles) = (&replica.api.world, &replica.api.troubles);
     loop {
         if troubles.has(Trouble::CutFromApi) {
-            replica.control.set_blind(true);
+            replica.control.set_stale(true);
             troubles.outlast(Trouble::CutFromApi).await;
-            replica.control.set_blind(false);
+            replica.control.set_stale(false);
         }
         let changed = world.workload.changed.notified();
-        let (reports, keeper) = (world.workload.value.lock().reports(), replica.keeper.clone());
+        let (reports, controller) =
+            (world.workload.value.lock().reports(), replica.controller.clone());
         if !troubles.has(Trouble::FlakySlices) {
             chance::pause(1..50).await;
-            keeper.observe(&reports);
+            controller.observe(&reports);
             replica.control.mark_synced();
         } else if !chance::one_in(3) {
             replica.spawn(async move {
                 chance::pause(1..4_000).await;
-                keeper.observe(&reports);
+                controller.observe(&reports);
             });
         }
         // Over either way: something has changed, or a list is due.

@@ -10,7 +10,7 @@ use super::plan::Sabotage;
 use super::replica::Replica;
 use super::world::World;
 use crate::clock;
-use crate::routing::{Preference, Route, Slot, Visit, Waiter};
+use crate::pool::{ActiveRequest, Preference, Route, Slot, Waiter};
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -60,8 +60,8 @@ impl Request {
 
     async fn run(self, replica: Arc<Replica>) {
         let world = &replica.api.world;
-        let visit = Visit::begin(replica.control.table().find(b"shop").unwrap());
-        let Ok(mut slot) = timeout(self.patience, reach_a_pod(&replica, &visit)).await else {
+        let active = ActiveRequest::begin(replica.control.table().find(b"shop").unwrap());
+        let Ok(mut slot) = timeout(self.patience, reach_a_pod(&replica, &active)).await else {
             return world.note(format_args!("a caller of {} gives up", replica.name));
         };
         let _stay = world.judge_arrival(&replica.name, slot.port());

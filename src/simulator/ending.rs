@@ -41,11 +41,11 @@ pub async fn settle(world: &Arc<World>) {
 
 /// Through one replica, which has to get the others' shares for that.
 async fn fills_every_slot(world: &World, limit: usize) -> bool {
-    const MOST_PODS: usize = 3;
+    const MAX_PODS: usize = 3;
     let replica = world.living().into_iter().find(|it| it.takes_callers()).unwrap();
     let request = Request { patience: Duration::MAX, length: Duration::from_secs(1) };
     eventually(|| {
-        (replica.requests.len()..MOST_PODS * limit).for_each(|_| request.send(&replica));
+        (replica.requests.len()..MAX_PODS * limit).for_each(|_| request.send(&replica));
         let ready = world.workload.value.lock().pods_that(|it| it == Condition::Ready).len();
         ready > 0 && world.judge.lock().requests_at_pods() >= ready * limit
     })

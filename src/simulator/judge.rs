@@ -161,7 +161,7 @@ impl World {
         let troubles = [Trouble::Frozen, Trouble::CutFromApi, Trouble::FlakyApi];
         if troubles.into_iter().any(|trouble| replica.api.troubles.has(trouble)) {
             self.judge.lock().demands.remove(&replica.name);
-        } else if replica.keeper.service.waiting() > 0 {
+        } else if replica.controller.service.waiting() > 0 {
             self.judge_demand(replica);
         }
         let owed_since = self.judge.lock().demands.get(&replica.name).copied();
@@ -172,8 +172,9 @@ impl World {
 
     fn judge_slots(&self, replica: &Replica) {
         let pods = self.workload.value.lock().pods_that(|_| true);
-        let slots: u32 = pods.iter().map(|pod| replica.keeper.in_flight(&endpoint_id(*pod))).sum();
-        let (usage, requests) = (replica.keeper.usage(), replica.requests.len());
+        let slots: u32 =
+            pods.iter().map(|pod| replica.controller.in_flight(&endpoint_id(*pod))).sum();
+        let (usage, requests) = (replica.controller.usage(), replica.requests.len());
         if usage.active.max(slots + usage.waiting) as usize > requests {
             let name = &replica.name;
             let detail = format!("{name} has {requests} requests, but {slots} slots and {usage:?}");

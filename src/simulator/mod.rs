@@ -8,9 +8,9 @@ mod api;
 mod callers;
 mod chance;
 mod ending;
+mod fault_injector;
 mod judge;
 mod leases;
-mod mischief;
 mod network;
 mod plan;
 mod replica;
@@ -40,7 +40,7 @@ fn run(seed: u64, plan: impl FnOnce() -> Plan) -> Outcome {
     let outcome = runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
         let world = World::start(plan());
         let story = async {
-            let storm = async { tokio::join!(callers::come(&world), mischief::make(&world)) };
+            let storm = async { tokio::join!(callers::come(&world), fault_injector::make(&world)) };
             // Neither ends by itself.
             let _ = tokio::time::timeout(STORM, storm).await;
             ending::settle(&world).await;

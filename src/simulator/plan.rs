@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::chance;
-use super::mischief::{self, Mischief};
+use super::fault_injector::{self, FaultInjector};
 use crate::model::{
     Autoscale, Name, Port, PortName, Protocol, ScalePolicy, ServiceSpec, Timeout, WorkloadRef,
 };
@@ -19,8 +19,8 @@ pub struct Plan {
     pub between_bursts: Range<u64>,
     /// One request in this many is a long stream.
     pub stream_odds: u32,
-    pub mischief: Vec<Mischief>,
-    pub between_mischief: Range<u64>,
+    pub fault_injector: Vec<FaultInjector>,
+    pub between_fault_injector: Range<u64>,
     pub trouble_lasts: Range<u64>,
     pub sabotage: Option<Sabotage>,
 }
@@ -48,8 +48,10 @@ impl Plan {
             idle_after: 100..1_500,
             between_bursts: chance::pick(&[1..6_000, 1..12_000]),
             stream_odds: 40,
-            mischief: (0..fastrand::u32(1..6)).map(|_| chance::pick(mischief::KINDS)).collect(),
-            between_mischief: 1..15_000,
+            fault_injector: (0..fastrand::u32(1..6))
+                .map(|_| chance::pick(fault_injector::KINDS))
+                .collect(),
+            between_fault_injector: 1..15_000,
             trouble_lasts: chance::pick(&[1..1_500, 2_500..5_000, 1..8_000, 1..25_000]),
             sabotage: None,
         }

@@ -12,17 +12,17 @@ use super::chance;
 use super::leases::{self, Seen};
 use super::trouble::{Trouble, Troubles};
 use super::world::World;
-use crate::control::{Control, Keeper};
+use crate::control::{Control, ServiceController};
 use crate::fleet::Fleet;
 use crate::model::{HostPattern, Name, ServiceId};
-use crate::routing::Limits;
+use crate::pool::Limits;
 use crate::tasks::{BoxError, TaskFailure};
 
 pub struct Replica {
     pub name: Name,
     pub api: Arc<Api>,
     pub control: Arc<Control>,
-    pub keeper: Arc<Keeper>,
+    pub controller: Arc<ServiceController>,
     pub seen: Mutex<Seen>,
     /// Has a token for each open request.
     pub requests: TaskTracker,
@@ -49,10 +49,10 @@ impl Replica {
         let control = Control::new(limits, Some(Arc::default()), troubles.tasks());
         let fleet = Fleet::new(name.clone(), control.clone());
         let api = Arc::new(Api { world: world.clone(), caller: name.clone(), troubles, fleet });
-        let keeper = control.add(service_id(), world.spec.clone(), api.clone());
-        control.route([(HostPattern::Any, &*keeper)]);
+        let controller = control.add(service_id(), world.spec.clone(), api.clone());
+        control.route([(HostPattern::Any, &*controller)]);
         let (seen, requests, life) = (Mutex::default(), TaskTracker::new(), Life::Running.into());
-        let replica = Arc::new(Self { name, api, control, keeper, seen, requests, life });
+        let replica = Arc::new(Self { name, api, control, controller, seen, requests, life });
         world.replicas.lock().push(replica.clone());
         replica.spawn(replica.clone().run());
     }

@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 pub use self::trace::Span;
 use crate::clock;
 use crate::metrics::{ErrorKind, PROCESS};
-use crate::model::{Glimpse, Moment, ServiceId, printable};
+use crate::model::{Moment, RequestSample, ServiceId, printable};
 use crate::tasks::{BoxError, Tasks};
 
 const QUEUE: usize = 16_384;
@@ -51,7 +51,7 @@ pub struct Telemetry {
 
 /// One request, from its arrival to its last byte.
 struct Record {
-    request: Glimpse,
+    request: RequestSample,
     host: String,
     caller: IpAddr,
     service: Option<ServiceId>,
@@ -153,7 +153,7 @@ impl Telemetry {
         let host =
             host.map(|host| String::from_utf8_lossy(&host[..host.len().min(260)]).into_owned());
         let record = Record {
-            request: Glimpse::of(head, SystemTime::now()),
+            request: RequestSample::of(head, SystemTime::now()),
             host: host.unwrap_or_default(),
             caller,
             service: service.cloned(),

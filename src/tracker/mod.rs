@@ -21,7 +21,7 @@ pub const DEPARTURE_GRACE: Duration = Duration::from_secs(30);
 /// forgotten after its grace, because it will be given to something new.
 const POD_MEMORY: Duration = Duration::from_secs(600);
 /// Bounds that memory when pods churn.
-const MOST_DEPARTED: usize = 1024;
+const MAX_DEPARTED: usize = 1024;
 /// How long an announced pod may go without being listed.
 const ANNOUNCEMENT_LIFE: Duration = Duration::from_secs(10);
 
@@ -156,7 +156,7 @@ impl Tracked {
 pub struct Tracker {
     endpoints: BTreeMap<EndpointId, Tracked>,
     last_round: Round,
-    blind_since: Option<Moment>,
+    stale_since: Option<Moment>,
     last_rollout: Moment,
     /// The port on which an endpoint has to pass a probe, even if the platform calls it ready.
     probed_port: Option<PortName>,
@@ -277,7 +277,7 @@ impl Tracker {
             (Life::Unverified(_), Verdict::Passed { .. }) => Life::Ready,
             (_, Verdict::Failed) => Life::Starting(round),
             (Life::Starting(_), Verdict::Passed { confirm_within }) => {
-                Life::Early { round, confirm_by: self.blind_since.unwrap_or(now) + confirm_within }
+                Life::Early { round, confirm_by: self.stale_since.unwrap_or(now) + confirm_within }
             }
             (life, Verdict::Passed { .. }) => life,
         };
@@ -287,12 +287,12 @@ impl Tracker {
     }
 
     /// The platform can no longer be heard, so its silence says nothing about early endpoints.
-    pub fn lose_sight(&mut self, now: Moment) {
-        self.blind_since.get_or_insert(now);
+    pub fn mark_stale(&mut self, now: Moment) {
+        self.stale_since.get_or_insert(now);
     }
 
-    pub fn regain_sight(&mut self, now: Moment) {
-        let Some(since) = self.blind_since.take() else { return };
+    pub fn mark_fresh(&mut self, now: Moment) {
+        let Some(since) = self.stale_since.take() else { return };
         for tracked in self.endpoints.values_mut() {
             if let Life::Early { confirm_by, .. } = &mut tracked.life {
                 *confirm_by = *confirm_by + (now - since);
@@ -302,8 +302,8 @@ impl Tracker {
         self.renew_rounds();
     }
 
-    pub fn is_blind(&self) -> bool {
-        self.blind_since.is_some()
+    pub fn is_stale(&self) -> bool {
+        self.stale_since.is_some()
     }
 
     /// Voids the probes that are under way.
@@ -320,7 +320,7 @@ impl Tracker {
 
     /// Applies what the passing of time alone changes.
     pub fn advance(&mut self, now: Moment) {
-        let seen_until = self.blind_since.unwrap_or(now);
+        let seen_until = self.stale_since.unwrap_or(now);
         self.endpoints.retain(|id, tracked| {
             if matches!(tracked.life, Life::Early { confirm_by, .. } if confirm_by <= seen_until) {
                 tracked.life = Life::Unready;
@@ -335,7 +335,7 @@ impl Tracker {
     /// When time alone next changes something.
     pub fn next_deadline(&self, now: Moment) -> Moment {
         let deadline = |(id, tracked): (_, &Tracked)| match tracked.life {
-            Life::Early { confirm_by, .. } if !self.is_blind() => confirm_by,
+            Life::Early { confirm_by, .. } if !self.is_stale() => confirm_by,
             _ if now < tracked.cut_at() => tracked.cut_at(),
             _ => tracked.forget_at(id),
         };
@@ -354,12 +354,12 @@ impl Tracker {
     }
 
     fn bound_memory(&mut self) {
-        if self.endpoints.len() <= MOST_DEPARTED {
+        if self.endpoints.len() <= MAX_DEPARTED {
             return;
         }
         let mut departures: Vec<_> = self.endpoints.values().filter_map(|it| it.left_at).collect();
         departures.sort_unstable_by(|a, b| b.cmp(a));
-        if let Some(&oldest_kept) = departures.get(MOST_DEPARTED - 1) {
+        if let Some(&oldest_kept) = departures.get(MAX_DEPARTED - 1) {
             self.endpoints.retain(|_, it| it.left_at.is_none_or(|left| left >= oldest_kept));
         }
     }

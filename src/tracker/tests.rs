@@ -64,9 +64,9 @@ fn an_early_pod_that_is_never_confirmed_turns_unready() {
 #[test]
 fn the_confirmation_clock_stops_while_the_watch_is_down() {
     let mut tracker = Tracker::with_early_pod();
-    tracker.lose_sight(at(10));
+    tracker.mark_stale(at(10));
     tracker.advance(at(500));
-    tracker.regain_sight(at(510));
+    tracker.mark_fresh(at(510));
     assert_eq!(tracker.state_of(0), EndpointState::Early);
     assert_eq!(tracker.next_deadline(at(510)), at(530));
 }
@@ -76,8 +76,8 @@ fn a_result_from_before_an_outage_is_dropped() {
     let mut tracker = Tracker::default();
     tracker.observe(&[report(0, NotReady)], at(0));
     let round = tracker.round_of(0);
-    tracker.lose_sight(at(1));
-    tracker.regain_sight(at(2));
+    tracker.mark_stale(at(1));
+    tracker.mark_fresh(at(2));
     tracker.probed(&pod(0), round, PASS, at(3));
     assert_eq!(tracker.state_of(0), EndpointState::Starting);
 }
@@ -105,10 +105,10 @@ fn a_flapping_pod_is_no_rollout() {
 #[test]
 fn the_memory_of_departed_pods_is_bounded() {
     let mut tracker = Tracker::default();
-    for number in 0..MOST_DEPARTED + 50 {
+    for number in 0..MAX_DEPARTED + 50 {
         tracker.observe(&[report(number, Ready)], Moment::from_nanos(number as u64));
     }
-    assert_eq!(tracker.endpoints.len(), MOST_DEPARTED + 1);
+    assert_eq!(tracker.endpoints.len(), MAX_DEPARTED + 1);
     tracker.advance(at(1) + POD_MEMORY);
     assert_eq!(tracker.endpoints.len(), 1);
 }
@@ -153,8 +153,8 @@ enum Event {
     /// The result of any probe that was ever started, however late.
     Probe(prop::sample::Index, Verdict),
     Wait(u64),
-    LoseSight,
-    RegainSight,
+    MarkStale,
+    MarkFresh,
 }
 
 fn mentions() -> impl Strategy<Value = Vec<(usize, Condition)>> {
@@ -170,8 +170,8 @@ fn event() -> impl Strategy<Value = Event> {
         5 => (any::<prop::sample::Index>(), verdict).prop_map(|(i, v)| Event::Probe(i, v)),
         // Sixty of these stay within the memory of departed pods.
         3 => (0..10u64).prop_map(Event::Wait),
-        1 => Just(Event::LoseSight),
-        1 => Just(Event::RegainSight),
+        1 => Just(Event::MarkStale),
+        1 => Just(Event::MarkFresh),
     ]
 }
 
@@ -212,8 +212,8 @@ proptest! {
                     now = now + Duration::from_secs(*seconds);
                     tracker.advance(now);
                 }
-                Event::LoseSight => tracker.lose_sight(now),
-                Event::RegainSight => tracker.regain_sight(now),
+                Event::MarkStale => tracker.mark_stale(now),
+                Event::MarkFresh => tracker.mark_fresh(now),
             }
             let listed = reports(&slices.concat());
             if matches!(event, Event::Slice(..) | Event::Replay(_)) {

@@ -9,7 +9,7 @@ use crate::harness::{Scene, command, in_time, measured};
 use crate::wire::{self, MIB};
 
 /// Far above what streaming needs, and far below what buffering would take.
-const MOST_GROWTH_MIB: f64 = 32.0;
+const MAX_GROWTH_MIB: f64 = 32.0;
 
 #[tokio::test]
 async fn a_gibibyte_each_way_over_http1_leaves_memory_flat() {
@@ -49,5 +49,5 @@ async fn transfer(protocol: Protocol, mebibytes: usize) {
     measured(format!(
         "{mebibytes} MiB each way over {protocol:?}: RSS {before:.1} MiB before, {peak:.1} at the peak"
     ));
-    assert!(peak - before < MOST_GROWTH_MIB);
+    assert!(peak - before < MAX_GROWTH_MIB);
 }

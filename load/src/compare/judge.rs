@@ -20,7 +20,7 @@ const STREAMS_PER_CONNECTION: u32 = 8;
 /// h2load's clients sending together for the rest of the run.
 const TURN_MILLIS: u64 = 40;
 /// Within the connection limits of the peers' configurations.
-const MOST_CLIENTS: u64 = 2000;
+const MAX_CLIENTS: u64 = 2000;
 
 /// A rate that h2load can keep, whose finest step is a millisecond.
 #[derive(Clone, Copy)]
@@ -106,7 +106,7 @@ impl Judge {
             // Clients that start together would send together, and the bursts would measure full
             // load. Started at the pace of requests, they take turns.
             let turns = (TURN_MILLIS / pace.every_millis).max(1);
-            let clients = (pace.requests * turns).min(MOST_CLIENTS);
+            let clients = (pace.requests * turns).min(MAX_CLIENTS);
             flags.push(format!("--clients={clients}"));
             flags.push(format!("--rps={}", pace.per_second() as f64 / clients as f64));
         }

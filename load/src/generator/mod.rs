@@ -34,7 +34,7 @@ pub use self::timeline::{Point, Replicas};
 use crate::process;
 
 /// Bounds the memory that a stalled target can cost.
-pub const MOST_IN_FLIGHT: u32 = 50_000;
+pub const MAX_IN_FLIGHT: u32 = 50_000;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 const REPLICAS_PERIOD: Duration = Duration::from_millis(200);
 
@@ -96,7 +96,7 @@ impl Generator {
             busy_before: process::own_busy_time(),
             next_number: AtomicU64::new(0),
             parallelism: AtomicU32::new(u32::MAX),
-            room: Arc::new(Semaphore::new(MOST_IN_FLIGHT as usize)),
+            room: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
             tally: Mutex::default(),
         }))
     }
@@ -125,7 +125,7 @@ impl Generator {
             result = sending => result?,
             () = stop => {}
         }
-        drop(self.0.room.acquire_many(MOST_IN_FLIGHT).await?);
+        drop(self.0.room.acquire_many(MAX_IN_FLIGHT).await?);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::MOST_IN_FLIGHT;
+use super::MAX_IN_FLIGHT;
 use crate::units;
 
 /// Beyond what one machine can send.
@@ -101,7 +101,7 @@ impl Profile {
     /// As a concurrency: how many callers it takes.
     pub fn callers(&self) -> Result<u32> {
         let callers = self.peak().ceil() as u32;
-        ensure!(callers <= MOST_IN_FLIGHT, "the concurrency may be at most {MOST_IN_FLIGHT}");
+        ensure!(callers <= MAX_IN_FLIGHT, "the concurrency may be at most {MAX_IN_FLIGHT}");
         Ok(callers)
     }
 

@@ -11,7 +11,7 @@ use super::timeline::{Point, Timeline};
 use crate::units::Millis;
 
 /// A server chooses the words of some causes, so their number needs a bound.
-const MOST_CAUSES: usize = 50;
+const MAX_CAUSES: usize = 50;
 /// Sends are late enough to matter past both of these: a time, and a share of the p99.
 const NOTABLE_LAG: (Millis, f64) = (Millis(2.0), 0.25);
 const NOTABLE_BUSY_SHARE: f64 = 0.8;
@@ -102,7 +102,7 @@ impl Tally {
         self.failed += 1;
         self.own_errors += u64::from(cause.is_our_own());
         let name = Some(cause.to_string())
-            .filter(|name| self.errors.len() < MOST_CAUSES || self.errors.contains_key(name));
+            .filter(|name| self.errors.len() < MAX_CAUSES || self.errors.contains_key(name));
         *self.errors.entry(name.unwrap_or_else(|| "other".to_owned())).or_default() += 1;
     }
 

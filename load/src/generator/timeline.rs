@@ -9,7 +9,7 @@ use super::tally::Sample;
 
 const FIRST_WIDTH: Duration = Duration::from_millis(100);
 /// About as many points as a plot can show.
-const MOST_INTERVALS: usize = 200;
+const MAX_INTERVALS: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +69,7 @@ impl Timeline {
     }
 
     fn at(&mut self, time: Duration) -> &mut Interval {
-        while time >= self.width * MOST_INTERVALS as u32 {
+        while time >= self.width * MAX_INTERVALS as u32 {
             self.widen();
         }
         let index = (time.as_nanos() / self.width.as_nanos()) as usize;
@@ -123,7 +123,7 @@ mod tests {
             timeline.record(&Sample { number: second, due, ended, result: Ok(()) });
         }
         let points = timeline.points();
-        assert!(points.len() <= MOST_INTERVALS);
+        assert!(points.len() <= MAX_INTERVALS);
         assert_eq!(points.iter().map(|point| point.sent).sum::<u64>(), 3600);
         assert_eq!(points.iter().map(|point| point.succeeded).sum::<u64>(), 3600);
         assert_eq!(points[0].latency_ms.unwrap().max.0, 2.0);

@@ -135,7 +135,7 @@ impl Scenario {
         Workload {
             replicas,
             limit: setting.limit,
-            queue_size: crate::generator::MOST_IN_FLIGHT,
+            queue_size: crate::generator::MAX_IN_FLIGHT,
             idle_after: if sleeps { setting.idle_after } else { NO_SLEEP },
             backend_arguments: vec![
                 "backend".to_owned(),

@@ -21,7 +21,7 @@ use crate::report::Report;
 use crate::{output, wait};
 
 /// Every request of a scenario is kept for the audit, so their number needs a bound.
-const MOST_REQUESTS: u32 = 2_000_000;
+const MAX_REQUESTS: u32 = 2_000_000;
 /// How long the last records may take to come in.
 const RECORDS_LIMIT: Duration = Duration::from_secs(15);
 /// Pauses between waves, as shares of the idle period: they end around the moment of sleep.
@@ -73,7 +73,7 @@ async fn prepare(scenario: &Scenario, run: &RunId, platform: &impl Platform) -> 
     let (setting, entrance) = (scenario.setting(), platform.entrance()?);
     let route = Route { url: entrance.url, protocol: setting.protocol };
     let plain = route.request(Method::GET, &[(HOST, entrance.host)], Bytes::new())?;
-    let connections = setting.protocol.usual_connections(crate::generator::MOST_IN_FLIGHT);
+    let connections = setting.protocol.usual_connections(crate::generator::MAX_IN_FLIGHT);
     let sender = Sender::new(&route, connections);
     if scenario.replicas() > 0 {
         let answer = timeout(setting.timeout, sender.send(plain.clone())).await;
@@ -188,8 +188,8 @@ impl<P: Platform> Script<'_, P> {
 /// `rate` for `duration`, to be driven up to `times` times.
 fn steady_load(rate: u32, duration: Duration, times: u32) -> Result<Load> {
     ensure!(
-        duration.as_secs_f64() * f64::from(rate * times) <= f64::from(MOST_REQUESTS),
-        "that could be over {MOST_REQUESTS} requests; lower --rate, --margin or --timeout"
+        duration.as_secs_f64() * f64::from(rate * times) <= f64::from(MAX_REQUESTS),
+        "that could be over {MAX_REQUESTS} requests; lower --rate, --margin or --timeout"
     );
     Ok(Load::Rate(Profile::level(rate, duration)))
 }

@@ -48,17 +48,17 @@ impl Keda {
 impl Driver<'_> {
     /// Answers the questions that may make KEDA write zero, by the same agreement as a sleep.
     pub(super) async fn answer_keda(&mut self) {
-        let keeper = self.keeper;
+        let controller = self.controller;
         self.read().await;
-        let questions = std::mem::take(&mut keeper.state.lock().keda.open);
+        let questions = std::mem::take(&mut controller.state.lock().keda.open);
         // A question that is dropped gets an error, on which KEDA lowers no count.
         let Some(policy) = self.policy().filter(|_| self.scaler.is_trusted()) else { return };
-        keeper.suspend();
-        let is_agreed = keeper.platform.suspend_peers().await;
-        keeper.refresh_company();
+        controller.suspend();
+        let is_agreed = controller.platform.suspend_peers().await;
+        controller.refresh_company();
         let now = clock::now();
-        self.report(&policy, &self.situation(), now);
-        if let Some(mut demand) = keeper.demand() {
+        self.report(&policy, &self.input(), now);
+        if let Some(mut demand) = controller.demand() {
             demand.is_needed |= !is_agreed;
             for (latch, asker) in questions {
                 if asker.send(demand).is_ok() && !demand.is_active(latch) {
@@ -84,7 +84,7 @@ impl Driver<'_> {
     pub(super) async fn may_wake_for_keda(&mut self) -> bool {
         let found = self.scaled_object().await;
         if let Err(error) = &found {
-            let (service, target) = (&self.keeper.service.id, &self.target);
+            let (service, target) = (&self.controller.service.id, &self.target);
             tracing::warn!(%service, "cannot wake {target} in KEDA's place: {error}");
         }
         found.is_ok_and(|found| found.is_none_or(|object| !object.is_paused))
@@ -98,11 +98,11 @@ impl Driver<'_> {
         }
         let (found, now) = (self.scaled_object().await, clock::now());
         let since = *self.keda.listening_since.get_or_insert(now);
-        let asked = self.keeper.state.lock().keda.last_asked;
+        let asked = self.controller.state.lock().keda.last_asked;
         let asked = asked.filter(|asked| since.before(GRACE) < *asked);
         if found.as_ref().err().is_none_or(|error| error.fault().is_some()) {
             let cause = self.why_not_asking(found, asked.is_some(), now - asked.unwrap_or(since));
-            let name = &self.keeper.service.id.name;
+            let name = &self.controller.service.id.name;
             self.keda.fault = cause.map(|cause| {
                 Reason::KedaNotAsking.because(format!("KEDA is not asking about {name}: {cause}"))
             });
@@ -140,8 +140,8 @@ impl Driver<'_> {
     }
 
     async fn scaled_object(&self) -> Result<Option<ScaledObject>, CallError> {
-        let found = self.keeper.platform.scaled_object(&self.target).await;
-        self.keeper.state.lock().outlook.keda_note = match &found {
+        let found = self.controller.platform.scaled_object(&self.target).await;
+        self.controller.state.lock().scaler_status.keda_note = match &found {
             Ok(Some(ScaledObject { name, is_paused: true, .. })) => Some(format!(
                 "ScaledObject {name} is paused, so neither KEDA nor wakegate wakes it."
             )),

@@ -1,34 +1,34 @@
 //! Carries out the scaler's decisions for one service.
 
 mod keda;
-mod outlook;
 mod resize;
 mod sleep;
+mod status;
 
 use std::num::NonZeroU32;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use outlook::Outlook;
+pub use status::ScalerStatus;
 
 use self::keda::Keda;
 use super::orders::OrderBook;
-use super::{CallError, Happening, Keeper, Scale};
+use super::{CallError, Happening, Scale, ServiceController};
 use crate::clock;
 use crate::model::{Fault, Moment, Phase, ScalePolicy, ScaledBy, WorkloadRef};
-use crate::scaling::{Scaler, Situation, Step, Urgency};
+use crate::scaling::{Scaler, ScalerInput, Step, Urgency};
 
 /// How long the pods of a workload at zero get to show as terminating. If a wake came so soon that
 /// their controller never saw the zero, they serve again after this.
 const SETTLE: Duration = Duration::from_secs(3);
 
-pub async fn run(keeper: &Arc<Keeper>) {
+pub async fn run(controller: &Arc<ServiceController>) {
     loop {
         let mut driver = Driver {
-            keeper,
-            target: until_scaled(keeper).await,
-            scaler: Scaler::new(keeper.platform.recorded_restore(), clock::now()),
+            controller,
+            target: until_scaled(controller).await,
+            scaler: Scaler::new(controller.platform.recorded_restore(), clock::now()),
             scale: Scale::default(),
             known_sleep: None,
             orders: OrderBook::default(),
@@ -40,15 +40,15 @@ pub async fn run(keeper: &Arc<Keeper>) {
         };
         while driver.step().await.is_some() {}
         driver.reprieve();
-        keeper.service.counters.sleeps.set(false, clock::now());
-        keeper.update(|state, _| (state.scaling, state.outlook) = Default::default());
+        controller.service.counters.sleeps.set(false, clock::now());
+        controller.update(|state, _| (state.scaling, state.scaler_status) = Default::default());
     }
 }
 
-async fn until_scaled(keeper: &Keeper) -> WorkloadRef {
+async fn until_scaled(controller: &ServiceController) -> WorkloadRef {
     loop {
-        let changed = keeper.changed.notified();
-        if let Some(policy) = &keeper.state.lock().spec.scale {
+        let changed = controller.changed.notified();
+        if let Some(policy) = &controller.state.lock().spec.scale {
             return policy.target.clone();
         }
         changed.await;
@@ -57,7 +57,7 @@ async fn until_scaled(keeper: &Keeper) -> WorkloadRef {
 
 /// Lives for as long as the service names the same workload.
 struct Driver<'a> {
-    keeper: &'a Arc<Keeper>,
+    controller: &'a Arc<ServiceController>,
     target: WorkloadRef,
     scaler: Scaler,
     scale: Scale,
@@ -82,15 +82,21 @@ enum Audit {
 
 impl Driver<'_> {
     fn policy(&self) -> Option<ScalePolicy> {
-        self.keeper.state.lock().spec.scale.clone().filter(|policy| policy.target == self.target)
+        self.controller
+            .state
+            .lock()
+            .spec
+            .scale
+            .clone()
+            .filter(|policy| policy.target == self.target)
     }
 
-    fn situation(&self) -> Situation {
+    fn input(&self) -> ScalerInput {
         let (authority, may_add) =
-            (self.keeper.platform.authority(), self.keeper.platform.may_add());
-        let (state, service) = (self.keeper.state.lock(), &self.keeper.service);
+            (self.controller.platform.authority(), self.controller.platform.may_add());
+        let (state, service) = (self.controller.state.lock(), &self.controller.service);
         let elsewhere = state.elsewhere.usage;
-        let mut situation = Situation {
+        let mut input = ScalerInput {
             active: service.active().saturating_add(elsewhere.active),
             waiting: service.waiting().saturating_add(elsewhere.waiting),
             last_used: service.last_used().max(elsewhere.last_used),
@@ -99,7 +105,7 @@ impl Driver<'_> {
             last_change: state.last_change,
             serving: state.is_serving,
             paused_since: state.paused_since,
-            blind: state.tracker.is_blind(),
+            stale: state.tracker.is_stale(),
             authority,
             may_add,
             sleep_ordered: None,
@@ -107,17 +113,17 @@ impl Driver<'_> {
             forbids_scale_down: self.scale.scale_down_veto.is_some(),
             company: state.company,
         };
-        self.orders.press(&mut situation);
-        situation
+        self.orders.press(&mut input);
+        input
     }
 
     /// `None` once the service no longer names the workload.
     ///
     /// Every service spends its life waiting in here, so it holds as little as it can meanwhile.
     async fn step(&mut self) -> Option<()> {
-        let keeper = self.keeper;
+        let controller = self.controller;
         let (changed, demand) =
-            (pin!(keeper.changed.notified()), pin!(keeper.service.next_waiter()));
+            (pin!(controller.changed.notified()), pin!(controller.service.next_waiter()));
         let news = async {
             tokio::select! {
                 biased;
@@ -128,7 +134,7 @@ impl Driver<'_> {
         let now = clock::now();
         let slept_at = self.learn_of_sleep(now);
         let (step, audit) = self.decide(now)?;
-        if !keeper.state.lock().keda.open.is_empty() && step != Step::Call {
+        if !controller.state.lock().keda.open.is_empty() && step != Step::Call {
             Box::pin(self.answer_keda()).await;
             return Some(());
         }
@@ -136,11 +142,11 @@ impl Driver<'_> {
             Step::Read(Urgency::RequestsWait) => self.read().await,
             Step::Read(Urgency::Routine) => tokio::select! {
                 biased;
-                _turn = keeper.common.routine_calls.acquire() => self.read().await,
+                _turn = controller.common.routine_calls.acquire() => self.read().await,
                 () = news => {}
             },
             Step::Wake(replicas) => Box::pin(self.wake(replicas, now)).await,
-            Step::Call => keeper.call(),
+            Step::Call => controller.call(),
             // Boxed, so that a service that only waits stays small.
             Step::Resize(replicas) => Box::pin(self.resize(replicas)).await,
             Step::Sleep(replicas) => Box::pin(self.sleep(self.policy()?, replicas)).await,
@@ -155,7 +161,7 @@ impl Driver<'_> {
                         None => Moment::NEVER,
                     })
                     .await;
-                    keeper.common.routine_calls.acquire().await
+                    controller.common.routine_calls.acquire().await
                 };
                 tokio::select! {
                     biased;
@@ -176,9 +182,9 @@ impl Driver<'_> {
     }
 
     fn decide(&mut self, now: Moment) -> Option<(Step, Option<Audit>)> {
-        let (keeper, mut policy) = (self.keeper, self.policy()?);
-        self.orders.follow(&keeper.state.lock().spec.orders, &self.scaler, now);
-        let seen = self.situation();
+        let (controller, mut policy) = (self.controller, self.policy()?);
+        self.orders.follow(&controller.state.lock().spec.orders, &self.scaler, now);
+        let seen = self.input();
         let audit = match policy.by {
             _ if !seen.may_add => None,
             ScaledBy::Wakegate => policy.autoscale.map(|_| Audit::Rivals),
@@ -201,24 +207,24 @@ impl Driver<'_> {
 
     /// Tells the scaler what another replica did. Returns when pods were condemned, if they are.
     fn learn_of_sleep(&mut self, now: Moment) -> Option<Moment> {
-        let slept_at = self.keeper.state.lock().slept_at;
+        let slept_at = self.controller.state.lock().slept_at;
         if let Some(slept_at) = slept_at.filter(|it| Some(*it) != self.known_sleep) {
             self.known_sleep = Some(slept_at);
             self.scaler.wrote(0, slept_at, now);
         }
-        if self.keeper.service.is_shared() && self.scaler.replicas() == Some(0) {
-            self.scaler.set_restore(self.keeper.platform.recorded_restore());
+        if self.controller.service.is_shared() && self.scaler.replicas() == Some(0) {
+            self.scaler.set_restore(self.controller.platform.recorded_restore());
         }
         slept_at
     }
 
     async fn read(&mut self) {
         let asked = clock::now();
-        match self.keeper.platform.read_scale(&self.target).await {
+        match self.controller.platform.read_scale(&self.target).await {
             Ok(scale) => {
-                let was_starting =
-                    self.scaler.phase() == Some(Phase::Waking) && self.keeper.service.waiting() > 0;
-                self.keeper.state.lock().outlook.undone_wakes +=
+                let was_starting = self.scaler.phase() == Some(Phase::Waking)
+                    && self.controller.service.waiting() > 0;
+                self.controller.state.lock().scaler_status.undone_wakes +=
                     u32::from(was_starting && scale.replicas == 0);
                 self.scaler.read(scale.replicas, asked, clock::now());
                 // A write that met the same veto says nothing more, and is not tried again.
@@ -234,16 +240,16 @@ impl Driver<'_> {
     }
 
     async fn wake(&mut self, replicas: NonZeroU32, decided: Moment) {
-        let is_kedas = self.keeper.is_scaled_by_keda();
+        let is_kedas = self.controller.is_scaled_by_keda();
         if is_kedas && !self.may_wake_for_keda().await {
             return self.scaler.keep_calling();
         }
         let written =
-            self.keeper.platform.write_scale(&self.target, &self.scale, replicas.get()).await;
+            self.controller.platform.write_scale(&self.target, &self.scale, replicas.get()).await;
         if self.wrote(written, replicas.get(), decided) {
-            let (target, waiting) = (&self.target, self.keeper.service.waiting());
+            let (target, waiting) = (&self.target, self.controller.service.waiting());
             let why = if is_kedas { ", since KEDA has not" } else { "" };
-            self.keeper.record(
+            self.controller.record(
                 Happening::Waking,
                 format!("waking {target} to {replicas}, with {waiting} waiting{why}"),
             );
@@ -251,7 +257,7 @@ impl Driver<'_> {
     }
 
     fn reprieve(&mut self) {
-        self.keeper.update(|state, _| {
+        self.controller.update(|state, _| {
             state.slept_at = None;
             state.members.values_mut().for_each(|member| member.is_condemned = false);
         });
@@ -275,7 +281,7 @@ impl Driver<'_> {
         self.scaler.failed(clock::now());
         let is_news = match error {
             CallError::Fault(fault) => {
-                self.keeper.state.lock().scaling.fault.as_ref() != Some(fault)
+                self.controller.state.lock().scaling.fault.as_ref() != Some(fault)
             }
             CallError::Conflict => false,
             CallError::Unavailable(_) => true,
@@ -283,8 +289,8 @@ impl Driver<'_> {
         if is_news {
             let message = format!("cannot {verb} {}: {error}", self.target);
             match error.fault() {
-                Some(_) => self.keeper.record(Happening::ScaleFailed, message),
-                None => tracing::warn!(service = %self.keeper.service.id, "{message}"),
+                Some(_) => self.controller.record(Happening::ScaleFailed, message),
+                None => tracing::warn!(service = %self.controller.service.id, "{message}"),
             }
         }
         error.fault().cloned()

@@ -15,7 +15,7 @@ const RIVAL_RECHECK: Duration = Duration::from_secs(5);
 
 impl Driver<'_> {
     pub(super) async fn has_no_rival(&mut self) -> bool {
-        let checked = self.keeper.platform.check_for_rivals(&self.target).await;
+        let checked = self.controller.platform.check_for_rivals(&self.target).await;
         self.check_rivals_at =
             clock::now() + if checked.is_ok() { RIVAL_CHECK } else { RIVAL_RECHECK };
         match &checked {
@@ -27,18 +27,23 @@ impl Driver<'_> {
     }
 
     pub(super) async fn resize(&mut self, replicas: NonZeroU32) {
-        let (keeper, former, replicas) = (self.keeper, self.scale.replicas, replicas.get());
+        let (controller, former, replicas) = (self.controller, self.scale.replicas, replicas.get());
         if !self.has_no_rival().await {
             return;
         }
         if replicas < former {
-            keeper.platform.prefer_to_remove(&self.idlest_pods((former - replicas) as usize)).await;
+            controller
+                .platform
+                .prefer_to_remove(&self.idlest_pods((former - replicas) as usize))
+                .await;
         }
-        if keeper.platform.authority().is_some() || (replicas > former && keeper.platform.may_add())
+        if controller.platform.authority().is_some()
+            || (replicas > former && controller.platform.may_add())
         {
-            let written = keeper.platform.write_scale(&self.target, &self.scale, replicas).await;
+            let written =
+                controller.platform.write_scale(&self.target, &self.scale, replicas).await;
             if self.wrote(written, replicas, clock::now()) {
-                keeper.record(
+                controller.record(
                     Happening::Scaled,
                     format!("scaling {} from {former} to {replicas}", self.target),
                 );
@@ -47,7 +52,7 @@ impl Driver<'_> {
     }
 
     fn idlest_pods(&self, count: usize) -> Vec<Arc<PodRef>> {
-        let state = self.keeper.state.lock();
+        let state = self.controller.state.lock();
         let serving = state.members.iter().filter(|(_, member)| member.endpoint.is_in_service());
         let mut pods: Vec<_> = serving
             .filter_map(|(id, member)| {

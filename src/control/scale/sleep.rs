@@ -17,27 +17,27 @@ const PROMPT_WRITE: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
     pub(super) async fn sleep(&mut self, policy: ScalePolicy, replicas: NonZeroU32) {
-        let keeper = self.keeper;
-        if let Err(error) = keeper.platform.record_restore(replicas).await {
+        let controller = self.controller;
+        if let Err(error) = controller.platform.record_restore(replicas).await {
             self.wrote(Err(error), 0, clock::now());
             return;
         }
         let decided = clock::now();
-        keeper.suspend();
-        if !keeper.platform.suspend_peers().await {
+        controller.suspend();
+        if !controller.platform.suspend_peers().await {
             self.scaler.failed(clock::now());
             return self.resume(false);
         }
         // Only now is it certain: a request that this look misses will find no pod.
-        keeper.refresh_company();
-        let seen = self.situation();
+        controller.refresh_company();
+        let seen = self.input();
         let is_paused = seen.paused_since.is_some();
         if !self.scaler.is_due_to_sleep(&policy, &seen, clock::now()) {
             return self.resume(false);
         }
 
         let (target, scale) = (self.target.clone(), self.scale.clone());
-        let mut write = pin!(keeper.platform.write_scale(&target, &scale, 0));
+        let mut write = pin!(controller.platform.write_scale(&target, &scale, 0));
         let written = match tokio::time::timeout(PROMPT_WRITE, &mut write).await {
             Ok(written) => written,
             Err(_) => {
@@ -59,14 +59,14 @@ impl Driver<'_> {
         let is_asleep = self.wrote(written, 0, decided);
         self.resume(is_asleep);
         if is_asleep {
-            keeper.record(what, format!("{target} is sleeping: {why}"));
+            controller.record(what, format!("{target} is sleeping: {why}"));
         }
     }
 
     /// Has every replica dispatch again.
     pub(super) fn resume(&mut self, has_slept: bool) {
-        self.keeper.resume(has_slept);
-        self.keeper.platform.resume_peers(has_slept);
-        self.known_sleep = self.keeper.state.lock().slept_at;
+        self.controller.resume(has_slept);
+        self.controller.platform.resume_peers(has_slept);
+        self.known_sleep = self.controller.state.lock().slept_at;
     }
 }

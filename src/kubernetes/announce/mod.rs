@@ -31,7 +31,7 @@ use crate::metrics::PROCESS;
 use crate::model::{AUDIENCE, Location, Name, PodRef, printable};
 use crate::{clock, side_port};
 
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 /// By then the slice has long said the same.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// For a sender that is only to be told to slow down.
@@ -126,7 +126,7 @@ pub async fn serve(
     let connection =
         |stream, peer| desk.clone().attend(stream, peer, pace.admits(peer, clock::now()));
     tokio::select! {
-        ended = side_port::serve(listener, MOST_CONNECTIONS, connection) => ended,
+        ended = side_port::serve(listener, MAX_CONNECTIONS, connection) => ended,
         () = desk.nodes.follow(&desk.cluster) => Ok(()),
     }
 }

@@ -8,8 +8,8 @@ use crate::model::Moment;
 
 const WINDOW: Duration = Duration::from_secs(1);
 /// Room for one pod's retries.
-const MOST_FROM_ONE: u32 = 10;
-const MOST_IN_ALL: u32 = 200;
+const MAX_FROM_ONE: u32 = 10;
+const MAX_IN_ALL: u32 = 200;
 
 #[derive(Default)]
 pub struct Pace {
@@ -25,7 +25,7 @@ impl Pace {
             *self = Self { window_ends: now + WINDOW, ..Self::default() };
         }
         let from_sender = self.by_sender.get(&sender).copied().unwrap_or(0);
-        let has_room = from_sender < MOST_FROM_ONE && self.in_all < MOST_IN_ALL;
+        let has_room = from_sender < MAX_FROM_ONE && self.in_all < MAX_IN_ALL;
         if has_room {
             self.in_all += 1;
             self.by_sender.insert(sender, from_sender + 1);

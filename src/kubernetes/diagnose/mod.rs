@@ -19,10 +19,10 @@ use super::watch::Watched;
 use crate::model::{Name, WorkloadRef};
 
 const PAGE_SIZE: u32 = 50;
-const MOST_PAGES: usize = 4;
+const MAX_PAGES: usize = 4;
 /// Pods of one workload mostly fail alike, and each that is looked into costs a call.
-const MOST_PODS_EXAMINED: usize = 5;
-const MOST_CAUSE_BYTES: usize = 600;
+const MAX_PODS_EXAMINED: usize = 5;
+const MAX_CAUSE_BYTES: usize = 600;
 
 #[derive(Default)]
 pub struct Diagnosis {
@@ -139,7 +139,7 @@ impl Inquiry<'_> {
 
     async fn examine_pods(&mut self, pods: &[Pod]) {
         let mut told = Vec::new();
-        for pod in pods.iter().filter(|pod| !is_ready(pod)).take(MOST_PODS_EXAMINED) {
+        for pod in pods.iter().filter(|pod| !is_ready(pod)).take(MAX_PODS_EXAMINED) {
             let trouble = match pod::trouble(pod) {
                 Some(trouble) => Some(trouble),
                 None => {
@@ -182,7 +182,7 @@ impl Inquiry<'_> {
 
 async fn first_pages<K: Watched>(api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError> {
     let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let page = call(api.list(&params)).await?;
         objects.extend(page.items);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -209,6 +209,6 @@ fn unknown_target_port(service: &Service, pods: &[Pod]) -> Option<String> {
 fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let mut line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-    line.truncate(line.floor_char_boundary(MOST_CAUSE_BYTES));
+    line.truncate(line.floor_char_boundary(MAX_CAUSE_BYTES));
     line
 }

@@ -2,7 +2,7 @@
 //!
 //! This file decides whether a Service may be a front, and which of its ports leads where.
 
-pub mod doors;
+pub mod listeners;
 pub mod numbers;
 pub mod objects;
 mod obstacle;

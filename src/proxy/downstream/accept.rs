@@ -18,8 +18,8 @@ use crate::budget::Pressure;
 use crate::clock;
 use crate::model::Moment;
 use crate::proxy::connection::Permit;
-use crate::proxy::door::{Entrance, Opened};
 use crate::proxy::limits;
+use crate::proxy::listener::{ListenerState, Opened};
 use crate::proxy::shared::{Shared, Stage};
 use crate::proxy::worker::Worker;
 
@@ -32,7 +32,7 @@ pub type Handoff = (std::net::TcpStream, Permit);
 /// Runs on the first worker.
 pub struct Acceptor {
     pub listeners: Vec<std::net::TcpListener>,
-    pub doors: mpsc::Receiver<Opened>,
+    pub opened: mpsc::Receiver<Opened>,
     pub handoffs: Vec<mpsc::Sender<Handoff>>,
     pub synced: watch::Receiver<bool>,
 }
@@ -58,15 +58,16 @@ impl Acceptor {
         }
         worker.shared.accepting.store(true, SeqCst);
         let _accepting = Accepting(&worker.shared);
-        let listen =
-            |listener, entrance| listen(worker, &self.handoffs, listener, entrance, stage.clone());
+        let listen = |listener, listener_state| {
+            listen(worker, &self.handoffs, listener, listener_state, stage.clone())
+        };
         let mut listeners: FuturesUnordered<_> =
             self.listeners.into_iter().map(|listener| listen(listener, None)).collect();
         loop {
             tokio::select! {
                 biased;
                 Some(ended) = listeners.next() => ended?,
-                Some((listener, entrance)) = self.doors.recv() => listeners.push(listen(listener, Some(entrance))),
+                Some((listener, listener_state)) = self.opened.recv() => listeners.push(listen(listener, Some(listener_state))),
                 () = closing(stage.clone()), if listeners.is_empty() => return Ok(()),
             }
         }
@@ -82,17 +83,18 @@ async fn listen(
     worker: &Rc<Worker>,
     handoffs: &[mpsc::Sender<Handoff>],
     listener: std::net::TcpListener,
-    entrance: Option<Arc<Entrance>>,
+    listener_state: Option<Arc<ListenerState>>,
     stage: watch::Receiver<Stage>,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
-    let place = |stream, peer| place(worker, handoffs, stream, peer, entrance.clone());
-    let door_closed = OptionFuture::from(entrance.as_ref().map(|it| it.closed.notified()));
+    let place = |stream, peer| place(worker, handoffs, stream, peer, listener_state.clone());
+    let listener_closed =
+        OptionFuture::from(listener_state.as_ref().map(|it| it.closed.notified()));
     tokio::select! {
         biased;
         () = accept_forever(&worker.shared, &listener, place) => {}
         () = closing(stage) => {}
-        Some(()) = door_closed => {}
+        Some(()) = listener_closed => {}
     }
     // Closing the listener would reset the callers that the kernel has already accepted.
     let listener = listener.into_std()?;
@@ -136,7 +138,7 @@ fn place(
     handoffs: &[mpsc::Sender<Handoff>],
     stream: TcpStream,
     peer: SocketAddr,
-    entrance: Option<Arc<Entrance>>,
+    listener_state: Option<Arc<ListenerState>>,
 ) {
     let shared = &worker.shared;
     let (open, limit) = (shared.open_connections(), shared.settings.max_connections);
@@ -146,7 +148,7 @@ fn place(
     }
     let counts = shared.connections.iter().map(|count| count.load(SeqCst));
     let idlest = counts.enumerate().min_by_key(|(_, count)| *count).map_or(0, |(index, _)| index);
-    let permit = |worker| Permit::new(shared, worker, peer.ip().to_canonical(), entrance);
+    let permit = |worker| Permit::new(shared, worker, peer.ip().to_canonical(), listener_state);
     match (idlest > 0).then(|| handoffs[idlest].try_reserve().ok()).flatten() {
         None => spawn(worker, stream, permit(0)),
         Some(handoff) => match stream.into_std() {

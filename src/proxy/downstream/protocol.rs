@@ -24,7 +24,8 @@ pub fn spawn(worker: &Rc<Worker>, stream: TcpStream, permit: Permit) {
 }
 
 async fn serve(downstream: Rc<Downstream>) {
-    if let Some(route) = downstream.door_route().filter(|it| it.port.protocol == Protocol::Tcp) {
+    if let Some(route) = downstream.listener_route().filter(|it| it.port.protocol == Protocol::Tcp)
+    {
         return Box::pin(forward::tcp(&downstream, route)).await;
     }
     let mut timer = downstream.worker.timers.timer();

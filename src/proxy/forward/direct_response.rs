@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use super::local_reply::{Dialect, LocalReply};
 use super::response_body::ResponseBody;
 use crate::clock;
-use crate::routing::Service;
+use crate::pool::Service;
 
 pub const WAITING_PAGE: &str = include_str!("waiting.html");
 

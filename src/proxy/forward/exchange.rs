@@ -14,20 +14,20 @@ use http::{HeaderValue, Method, Response, Version};
 
 use super::direct_response::DirectResponse;
 use super::hold::{Burden, Hold};
-use super::in_flight::{InFlight, glimpse};
+use super::in_flight::{InFlight, sample};
 use super::local_reply::{Dialect, LocalReply};
 use super::relay::relay;
 use super::response_body::ResponseBody;
 use super::websocket;
 use crate::clock;
 use crate::model::Moment;
+use crate::pool::{ActiveRequest, Preference, Slot};
 use crate::proxy::connection::OpenRequest;
 use crate::proxy::request_body::RequestBody;
 use crate::proxy::upstream::{
     self, Attempt, Failure, OnInterim, Reuse, Upgrade, UpstreamBody, UpstreamRequest,
 };
 use crate::proxy::{headers, limits};
-use crate::routing::{Preference, Slot, Visit};
 
 /// After this many closed connections or refused streams, the pod counts as unreachable.
 const MAX_UNSENT: u32 = 8;
@@ -39,7 +39,7 @@ const STALLED_BODY: Duration = Duration::from_secs(1);
 /// A request that is well formed and has a service to go to.
 pub struct Routed {
     pub request: UpstreamRequest,
-    pub visit: Visit,
+    pub active: ActiveRequest,
     pub open: OpenRequest,
     pub arrived: Moment,
     /// For a request that a `noWake` rule matches.
@@ -48,7 +48,7 @@ pub struct Routed {
 
 pub struct Exchange {
     request: UpstreamRequest,
-    visit: Visit,
+    active: ActiveRequest,
     open: OpenRequest,
     hold: Hold,
     direct_response: Option<DirectResponse>,
@@ -78,7 +78,7 @@ impl Exchange {
         }
     }
 
-    fn new(Routed { mut request, visit, open, arrived, direct_response }: Routed) -> Self {
+    fn new(Routed { mut request, active, open, arrived, direct_response }: Routed) -> Self {
         let head = &mut request.head;
         let hop = headers::strip_hop_by_hop(&mut head.headers);
         if hop.takes_trailers {
@@ -95,24 +95,24 @@ impl Exchange {
             headers::strip_forwarding(&mut head.headers);
         }
         headers::add_forwarded_for(&mut head.headers, open.forwarded_for());
-        if let Some(convention) = open.convention() {
-            convention.rewrite(head);
+        if let Some(filter) = open.filter() {
+            filter.rewrite(head);
         }
         let reuse = if head.method.is_idempotent() { Reuse::Any } else { Reuse::Recent };
-        let hold = Hold::new(arrived, open.logins.preference(&visit));
-        Self { request, visit, open, hold, direct_response, reuse, lost: 0, unsent: 0 }
+        let hold = Hold::new(arrived, open.logins.preference(&active));
+        Self { request, active, open, hold, direct_response, reuse, lost: 0, unsent: 0 }
     }
 
     async fn try_pods(
         &mut self,
         on_interim: OnInterim<'_>,
     ) -> Result<(Response<UpstreamBody>, Slot), LocalReply> {
-        if !headers::add_pass(&mut self.request.head.headers, &self.visit.service.mark) {
+        if !headers::add_pass(&mut self.request.head.headers, &self.active.service.mark) {
             return Err(LocalReply::Loop);
         }
         let mut now = self.hold.arrived;
         loop {
-            let mut slot = match self.visit.try_slot(self.hold.preference) {
+            let mut slot = match self.active.try_slot(self.hold.preference) {
                 Some(slot) => slot,
                 None => {
                     let slot = Box::pin(self.wait()).await?;
@@ -133,45 +133,45 @@ impl Exchange {
     }
 
     async fn wait(&mut self) -> Result<Slot, LocalReply> {
-        let (head, service) = (&self.request.head, &self.visit.service);
+        let (head, service) = (&self.request.head, &self.active.service);
         self.direct_response =
             self.direct_response.or_else(|| DirectResponse::waiting_page(head, service));
-        self.visit.lasts(|| glimpse(head, self.hold.arrived));
+        self.active.lasts(|| sample(head, self.hold.arrived));
         self.hold.read_deadline(&head.headers);
         let burden = Burden::of(&self.request, self.direct_response);
-        self.hold.wait(&self.visit, &mut self.open, burden).await
+        self.hold.wait(&self.active, &mut self.open, burden).await
     }
 
     /// Changes what depends on the pod and on the time.
     fn prepare(&mut self, slot: &Slot, now: Moment) {
         let headers = &mut self.request.head.headers;
-        if self.open.convention().is_some() {
+        if self.open.filter().is_some() {
             headers.insert(HOST, self.open.worker.pool.authority(slot));
         }
         self.hold.write_deadline(headers, now);
         let logs_in = headers::logs_in_connection(headers);
-        self.request.login = self.open.logins.at(&self.visit, slot, logs_in);
+        self.request.login = self.open.logins.at(&self.active, slot, logs_in);
     }
 
     fn respond(
         self,
         outcome: Result<(Response<UpstreamBody>, Slot), LocalReply>,
     ) -> Response<ResponseBody> {
-        let Self { request, visit, mut open, hold, direct_response, .. } = self;
+        let Self { request, active, mut open, hold, direct_response, .. } = self;
         let mut response = match outcome {
             Ok((response, slot)) => {
-                visit.service.counters.responses.count(response.status());
-                visit.service.counters.response_start.observe(clock::now() - hold.arrived);
+                active.service.counters.responses.count(response.status());
+                active.service.counters.response_start.observe(clock::now() - hold.arrived);
                 open.answered(&response);
-                relay(response, request, InFlight { slot, visit, open, arrived: hold.arrived })
+                relay(response, request, InFlight { slot, active, open, arrived: hold.arrived })
             }
             Err(reply) => {
                 let response = match direct_response.filter(|_| reply == LocalReply::Waking) {
                     Some(direct) => {
-                        direct.respond(&visit.service, &open.worker.shared.settings.waiting_page)
+                        direct.respond(&active.service, &open.worker.shared.settings.waiting_page)
                     }
                     None => {
-                        reply.count(&visit.service);
+                        reply.count(&active.service);
                         reply.respond(Dialect::of(&request.head.headers))
                     }
                 };
@@ -195,13 +195,13 @@ impl Exchange {
         on_interim: OnInterim<'_>,
     ) -> Result<Response<UpstreamBody>, Failure> {
         let (worker, request) = (&self.open.worker, &self.request);
-        let policy = self.visit.service.policy();
+        let policy = self.active.service.policy();
         let (timeout, answer_by) =
             (policy.response_start, policy.answer_within.deadline(self.hold.arrived));
         let endpoint = slot.endpoint().clone();
         let attempt = Attempt { request, reuse: self.reuse, now, on_interim };
         let mut sending =
-            pin!(upstream::send(&worker.pool, slot, self.visit.port.protocol, attempt));
+            pin!(upstream::send(&worker.pool, slot, self.active.port.protocol, attempt));
         let mut timer = worker.timers.timer();
         poll_fn(|cx| {
             if let Poll::Ready(outcome) = sending.as_mut().poll(cx) {
@@ -215,7 +215,7 @@ impl Exchange {
             let (late_at, cut_at) =
                 (timeout.deadline(last_read.max(now)).min(answer_by), endpoint.cut_at());
             let long_at = worker.timers.once_past(now + limits::LONG_REQUEST, || {
-                self.visit.lasts(|| glimpse(&request.head, self.hold.arrived));
+                self.active.lasts(|| sample(&request.head, self.hold.arrived));
             });
             timer
                 .poll_movable(cx, late_at.min(cut_at).min(long_at))
@@ -231,7 +231,7 @@ impl Exchange {
         mut slot: Slot,
         began: Moment,
     ) -> Result<(), LocalReply> {
-        tracing::debug!(service = %self.visit.service.id, "a try failed: {failure}");
+        tracing::debug!(service = %self.active.service.id, "a try failed: {failure}");
         self.check_body(&failure, began)?;
         self.unsent += u32::from(matches!(failure, Failure::Unsent));
         if failure.is_unreachable() || self.unsent > MAX_UNSENT {
@@ -249,12 +249,12 @@ impl Exchange {
             }
             Failure::OutOfSockets(_) => {
                 drop(slot);
-                self.hold.wait_for_socket(&self.visit, &self.open.worker.pool).await?;
+                self.hold.wait_for_socket(&self.active, &self.open.worker.pool).await?;
             }
             Failure::Unreachable(_) | Failure::Unsent if can_replay => {}
             _ => self.repeat(&failure, can_replay)?,
         }
-        self.hold.retry(&self.visit)
+        self.hold.retry(&self.active)
     }
 
     /// Fails if the try failed through its caller, who broke off its body or let it stall.
@@ -278,7 +278,7 @@ impl Exchange {
 
     /// Decides on a request that a pod may have executed.
     fn repeat(&mut self, failure: &Failure, can_replay: bool) -> Result<(), LocalReply> {
-        let service = &self.visit.service;
+        let service = &self.active.service;
         let failed = Err(LocalReply::UpstreamFailed("the service failed before it answered"));
         if !(can_replay && self.request.head.method.is_idempotent()) {
             service.counters.unrepeatable.add_one();

@@ -12,12 +12,12 @@ use super::direct_response::DirectResponse;
 use super::local_reply::LocalReply;
 use crate::clock;
 use crate::model::{Moment, Timeout};
+use crate::pool::{ActiveRequest, Preference, Route, Slot, Waiter};
 use crate::proxy::connection::OpenRequest;
 use crate::proxy::headers::HeadSize;
 use crate::proxy::request_body::RequestBody;
 use crate::proxy::timer::TICK;
 use crate::proxy::upstream::{ConnectionPool, UpstreamRequest};
-use crate::routing::{Preference, Route, Slot, Visit, Waiter};
 
 /// The buffers and state of a request that waits, apart from its head and body.
 const OVERHEAD_BYTES: u64 = 16 * 1024;
@@ -104,7 +104,7 @@ impl Hold {
 
     pub async fn wait(
         &mut self,
-        route: &Visit,
+        route: &ActiveRequest,
         open: &mut OpenRequest,
         burden: Burden,
     ) -> Result<Slot, LocalReply> {

@@ -6,13 +6,13 @@ use http::request::Parts;
 
 use crate::clock;
 use crate::metrics::ErrorKind;
-use crate::model::{Glimpse, Moment, Timeout};
+use crate::model::{Moment, RequestSample, Timeout};
+use crate::pool::{ActiveRequest, Slot};
 use crate::proxy::connection::OpenRequest;
-use crate::routing::{Slot, Visit};
 
 pub struct InFlight {
     pub slot: Slot,
-    pub visit: Visit,
+    pub active: ActiveRequest,
     pub open: OpenRequest,
     pub arrived: Moment,
 }
@@ -26,12 +26,12 @@ pub struct StreamLimits {
 
 impl InFlight {
     pub fn count_cut(&mut self) {
-        self.visit.service.counters.errors.count(ErrorKind::ResponseCut);
+        self.active.service.counters.errors.count(ErrorKind::ResponseCut);
         self.open.recording.iter_mut().for_each(|recording| recording.broke_off());
     }
 
     pub fn limits(&self) -> StreamLimits {
-        let policy = self.visit.service.policy();
+        let policy = self.active.service.policy();
         StreamLimits { idle: policy.idle, ends_at: policy.end_within.deadline(self.arrived) }
     }
 
@@ -41,6 +41,6 @@ impl InFlight {
     }
 }
 
-pub fn glimpse(head: &Parts, arrived: Moment) -> Glimpse {
-    Glimpse::of(head, SystemTime::now() - (clock::now() - arrived))
+pub fn sample(head: &Parts, arrived: Moment) -> RequestSample {
+    RequestSample::of(head, SystemTime::now() - (clock::now() - arrived))
 }

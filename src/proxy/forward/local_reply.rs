@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use super::response_body::ResponseBody;
 use crate::metrics::ErrorKind;
-use crate::routing::{Denied, Service};
+use crate::pool::{Denied, Service};
 
 const WAKEGATE_ERROR: HeaderName = HeaderName::from_static("wakegate-error");
 

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode, Version};
 
-use super::in_flight::{InFlight, glimpse};
+use super::in_flight::{InFlight, sample};
 use super::local_reply::{Dialect, LocalReply};
 use super::response_body::{OnBreak, ResponseBody};
 use super::tunnel::Tunnel;
@@ -25,7 +25,7 @@ pub fn relay(
     let case = body.take_header_case();
     let fail = |in_flight: &mut InFlight, cause| {
         let reply = LocalReply::UpstreamFailed(cause);
-        reply.count(&in_flight.visit.service);
+        reply.count(&in_flight.active.service);
         let response = reply.respond(Dialect::of(&request.head.headers));
         in_flight.open.answered(&response);
         response
@@ -40,7 +40,7 @@ pub fn relay(
                 return fail(&mut in_flight, "the service switched protocols unasked");
             };
             headers::ask_to_upgrade(&mut head.headers, protocol);
-            in_flight.visit.lasts(|| glimpse(&request.head, clock::now()));
+            in_flight.active.lasts(|| sample(&request.head, clock::now()));
             let tunnel = Tunnel::new(pod, in_flight);
             return Response::from_parts(head, ResponseBody::tunnel(tunnel, case));
         }

@@ -15,7 +15,7 @@ use http::{HeaderMap, HeaderValue, request};
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::task::spawn_local;
 
-use super::in_flight::{InFlight, StreamLimits, glimpse};
+use super::in_flight::{InFlight, StreamLimits, sample};
 use super::tunnel::Tunnel;
 use crate::budget::{Account, Charge, Resource};
 use crate::clock;
@@ -178,9 +178,9 @@ async fn watch(
     poll_fn(|cx| {
         let Some(stream) = stream.upgrade() else { return Poll::Ready(()) };
         let Some(deadline) = stream.borrow().as_ref().map(|stream| {
-            let InFlight { visit, open, .. } = &stream.in_flight;
+            let InFlight { active, open, .. } = &stream.in_flight;
             let long_at = open.worker.timers.once_past(began + LONG_REQUEST, || {
-                head.take().inspect(|head| visit.lasts(|| glimpse(head, began)));
+                head.take().inspect(|head| active.lasts(|| sample(head, began)));
             });
             stream.deadline(limits).min(long_at)
         }) else {

@@ -15,14 +15,14 @@ use super::local_reply::{Dialect, LocalReply};
 use super::response_body::ResponseBody;
 use crate::budget::Resource;
 use crate::clock;
-use crate::model::Glimpse;
+use crate::model::RequestSample;
+use crate::pool::{ActiveRequest, Route};
 use crate::proxy::connection::Downstream;
-use crate::proxy::convention::Occupant;
+use crate::proxy::filter::Occupant;
 use crate::proxy::headers::HeadSize;
 use crate::proxy::request_body::{RequestBody, Source};
 use crate::proxy::shared::Stage;
 use crate::proxy::upstream::{OnInterim, Spelling, UpstreamRequest};
-use crate::routing::{Route, Visit};
 
 /// The memory of an open request, apart from its head and bodies.
 const REQUEST_BYTES: u64 = 8 * 1024;
@@ -52,10 +52,10 @@ fn route(
 ) -> Result<Routed, Box<Response<ResponseBody>>> {
     let arrived = clock::now();
     let mut open = downstream.open_request(arrived);
-    let (shared, convention) = (&downstream.worker.shared, downstream.convention());
+    let (shared, filter) = (&downstream.worker.shared, downstream.filter());
     let (mut head, body) = request.into_parts();
     if let Some(answer) =
-        convention.and_then(|it| it.answer(&head.headers, downstream.stage() >= Stage::Leaving))
+        filter.and_then(|it| it.answer(&head.headers, downstream.stage() >= Stage::Leaving))
     {
         return Err(Box::new(answer.map(ResponseBody::text)));
     }
@@ -78,18 +78,18 @@ fn route(
     };
 
     let direct_response = route.service.no_wake(&head).map(DirectResponse::Status);
-    let visit = if direct_response.is_some() {
-        Visit::begin_quietly(route)
+    let active = if direct_response.is_some() {
+        ActiveRequest::begin_quietly(route)
     } else {
-        route.service.lookout.sample(arrived, || Glimpse::of(&head, SystemTime::now()));
-        Visit::begin(route)
+        route.service.sampler.sample(arrived, || RequestSample::of(&head, SystemTime::now()));
+        ActiveRequest::begin(route)
     };
-    open.occupant = convention.map(|it| Occupant::enter(it, &visit.service, arrived));
-    let account = &visit.service.account;
+    open.occupant = filter.map(|it| Occupant::enter(it, &active.service, arrived));
+    let account = &active.service.account;
     let memory = account.charge(Resource::Memory, REQUEST_BYTES + size.memory());
     let body = RequestBody::new(body, &head.headers, account);
     let request = UpstreamRequest { head, body, spelling, upgrade: None, login: None, memory };
-    Ok(Routed { request, visit, open, arrived, direct_response })
+    Ok(Routed { request, active, open, arrived, direct_response })
 }
 
 fn find(downstream: &Downstream, head: &Parts, host: &[u8]) -> Result<Arc<Route>, LocalReply> {
@@ -97,9 +97,9 @@ fn find(downstream: &Downstream, head: &Parts, host: &[u8]) -> Result<Arc<Route>
         return Err(LocalReply::Overloaded);
     }
     let table = &downstream.worker.shared.table;
-    let route = match downstream.convention() {
-        Some(convention) => convention.find(&head.headers, host, table),
-        None => downstream.door_route().or_else(|| table.find(host)),
+    let route = match downstream.filter() {
+        Some(filter) => filter.find(&head.headers, host, table),
+        None => downstream.listener_route().or_else(|| table.find(host)),
     };
     route.ok_or(match host {
         b"" => LocalReply::BadRequest("the request names no host"),

@@ -14,32 +14,35 @@ use super::in_flight::InFlight;
 use super::local_reply::LocalReply;
 use super::tunnel::Tunnel;
 use crate::clock;
-use crate::model::Glimpse;
+use crate::model::RequestSample;
+use crate::pool::{ActiveRequest, Preference, Route, Slot};
 use crate::proxy::close::ResetOnDrop;
 use crate::proxy::connection::{Downstream, OpenRequest};
 use crate::proxy::socket::{Raw, Socket};
 use crate::proxy::upstream;
-use crate::routing::{Preference, Route, Slot, Visit};
 
 pub async fn tcp(downstream: &Rc<Downstream>, route: Arc<Route>) {
     let arrived = clock::now();
     let mut open = downstream.open_request(arrived);
-    let visit = Visit::begin(route);
-    let describe = || Glimpse::of_connection(&visit.port.name, SystemTime::now());
-    visit.service.lookout.sample(clock::now(), describe);
-    visit.lasts(describe);
+    let active = ActiveRequest::begin(route);
+    let describe = || RequestSample::of_connection(&active.port.name, SystemTime::now());
+    active.service.sampler.sample(clock::now(), describe);
+    active.lasts(describe);
     let reset = ResetOnDrop::new(&downstream.socket);
-    match connect(&mut open, &visit).await {
+    match connect(&mut open, &active).await {
         Ok((socket, slot)) => {
             reset.disarm();
             let pod = Raw { socket, unread: Bytes::new() };
-            Tunnel::new(pod, InFlight { slot, visit, open, arrived }).run(Bytes::new()).await;
+            Tunnel::new(pod, InFlight { slot, active, open, arrived }).run(Bytes::new()).await;
         }
-        Err(reply) => reply.count(&visit.service),
+        Err(reply) => reply.count(&active.service),
     }
 }
 
-async fn connect(open: &mut OpenRequest, route: &Visit) -> Result<(Socket, Slot), LocalReply> {
+async fn connect(
+    open: &mut OpenRequest,
+    route: &ActiveRequest,
+) -> Result<(Socket, Slot), LocalReply> {
     let account = &route.service.account;
     if open.is_surplus() || !open.admit(account) {
         return Err(LocalReply::Overloaded);

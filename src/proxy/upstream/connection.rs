@@ -15,9 +15,9 @@ use super::dial::{dial, is_worth_keeping, limit_unacknowledged};
 use super::failure::Failure;
 use crate::budget::{Account, Charge};
 use crate::model::Moment;
+use crate::pool::{IdleKey, Owner, Slot, Target};
 use crate::proxy::limits;
 use crate::proxy::socket::{STACK_READ_BYTES, Socket};
-use crate::routing::{IdleKey, Owner, Slot, Target};
 
 pub struct Connection {
     pub socket: Socket,

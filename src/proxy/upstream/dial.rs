@@ -12,9 +12,9 @@ use tokio::net::TcpStream;
 use super::failure::Failure;
 use crate::budget::{Account, Charge, Pressure, Resource};
 use crate::model::Moment;
+use crate::pool::Slot;
 use crate::proxy::limits::{CONNECT_TIMEOUT, DEAD_PEER, UNSENT_BYTES};
 use crate::proxy::socket::Socket;
-use crate::routing::Slot;
 
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a service that is short of memory or descriptors.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::http2;
 use crate::model::PortName;
-use crate::routing::{Owner, Preference, Route, Service, Slot, Target};
+use crate::pool::{Owner, Preference, Route, Service, Slot, Target};
 
 /// Beyond this many, a caller's oldest login is closed.
 const MAX_LOGINS: usize = 16;

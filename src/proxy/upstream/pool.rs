@@ -20,8 +20,8 @@ use super::request::Reuse;
 use crate::budget::{Account, Pressure, Resource};
 use crate::clock;
 use crate::model::Moment;
+use crate::pool::{EndpointKey, Owner, Service, Slot, Target};
 use crate::proxy::splice::{Pipe, Pipes};
-use crate::routing::{EndpointKey, Owner, Service, Slot, Target};
 
 /// An app that waits for its connections to close on SIGTERM waits about this long for ours.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);

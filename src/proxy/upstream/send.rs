@@ -12,10 +12,10 @@ use super::pool::ConnectionPool;
 use super::request::Attempt;
 use super::{http1, http2};
 use crate::model::Protocol;
+use crate::pool::Slot;
 use crate::proxy::h2_body;
 use crate::proxy::header_case::HeaderCase;
 use crate::proxy::socket::{Raw, Socket};
-use crate::routing::Slot;
 use crate::tasks::BoxError;
 
 /// A response's body as it comes from the pod.

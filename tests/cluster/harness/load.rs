@@ -17,7 +17,7 @@ use crate::wire;
 
 /// Each sends a request as soon as its last one is answered, which takes the app 20 ms.
 const CALLERS_PER_METHOD: usize = 4;
-const MOST_REQUESTS_PER_CALLER: usize = 50_000;
+const MAX_REQUESTS_PER_CALLER: usize = 50_000;
 
 pub struct Load {
     callers: JoinSet<Vec<Call>>,
@@ -100,7 +100,7 @@ async fn keep_calling(address: SocketAddr, method: Method, stop: CancellationTok
     let mut connection = Connection::open(address, Protocol::Http1).await;
     let mut calls = Vec::new();
     while !stop.is_cancelled() {
-        let within_bounds = calls.len() < MOST_REQUESTS_PER_CALLER && Instant::now() < deadline;
+        let within_bounds = calls.len() < MAX_REQUESTS_PER_CALLER && Instant::now() < deadline;
         assert!(within_bounds, "the load ran out before the test stopped it");
         let id = format!("{:032x}", fastrand::u128(..));
         let body = if method == Method::POST { Bytes::from("an order") } else { Bytes::new() };

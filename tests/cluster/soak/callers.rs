@@ -26,8 +26,8 @@ use crate::harness::workload::Protocol;
 /// Twice the longest fault.
 const GIVE_UP: Duration = Duration::from_secs(100);
 /// A caller that was held up makes up for this much lost time, as fast as it is answered.
-const MOST_ARREARS: Duration = Duration::from_secs(10);
-const MOST_SENDS: usize = 3;
+const MAX_ARREARS: Duration = Duration::from_secs(10);
+const MAX_SENDS: usize = 3;
 
 struct Habit {
     site: Role,
@@ -105,7 +105,7 @@ impl Caller {
             calls.push(Call { id, site: *site, kind, source: self.source, open, outcome });
 
             due += Duration::from_millis(self.rng.u64(gap.clone()));
-            due = due.max(Instant::now() - MOST_ARREARS);
+            due = due.max(Instant::now() - MAX_ARREARS);
             stop.run_until_cancelled(sleep_until(due)).await;
         }
         calls
@@ -118,7 +118,7 @@ impl Caller {
             drop(kept);
             return call::converse(self.dial(protocol).await?, id).await;
         }
-        for _ in 0..MOST_SENDS {
+        for _ in 0..MAX_SENDS {
             let mut connection = match kept.take() {
                 Some((_, connection)) => connection,
                 None => {

@@ -9,7 +9,7 @@ use super::record::{self, Record};
 use super::site::Role;
 use crate::harness::measured;
 
-const MOST_BREACHES_SHOWN: usize = 50;
+const MAX_BREACHES_SHOWN: usize = 50;
 
 pub fn print(record: &Record, verdict: &Verdict) {
     let mut kinds = BTreeMap::<_, usize>::new();
@@ -61,6 +61,6 @@ fn costs(record: &Record) -> BTreeMap<Fault, Cost> {
 }
 
 pub fn breaches(breaches: &[String]) -> String {
-    let shown = breaches.iter().take(MOST_BREACHES_SHOWN).flat_map(|breach| ["\n", breach]);
+    let shown = breaches.iter().take(MAX_BREACHES_SHOWN).flat_map(|breach| ["\n", breach]);
     format!("{} breaches{}", breaches.len(), shown.collect::<String>())
 }

@@ -29,7 +29,7 @@ const TIME_EVERY: Duration = Duration::from_millis(40);
 const CONNECTIONS: u32 = 1024;
 
 const ROUTED_WITHIN_MS: f64 = 5.0;
-const MOST_SLOWDOWN: f64 = 1.2;
+const MAX_SLOWDOWN: f64 = 1.2;
 /// If the API server takes fewer changes than this share, the other figures say too little.
 const LEAST_CHURN: f64 = 0.95;
 
@@ -74,7 +74,7 @@ impl<'a> Churn<'a> {
             Figure::new("warm p99, quiet", p99(&quiet), Unit::Millis),
             Figure::new("warm p99, churn", p99(&churned), Unit::Millis),
             Figure::new("warm p99, churn over quiet", p99(&churned) / p99(&quiet), Unit::Times)
-                .at_most(MOST_SLOWDOWN),
+                .at_most(MAX_SLOWDOWN),
             Figure::new("the same without wakegate", direct_slowdown, Unit::Times),
             Figure::count("failed warm requests", quiet.failed + churned.failed).at_most(0.0),
         ])

@@ -10,11 +10,11 @@ use super::objects::Role;
 use super::replica::Replica;
 use super::site::Site;
 
-const MOST_MEGABYTES: f64 = 100.0;
+const MAX_MEGABYTES: f64 = 100.0;
 const READY_WITHIN_MS: f64 = 10_000.0;
-const MOST_IDLE_PERCENT: f64 = 2.0;
+const MAX_IDLE_PERCENT: f64 = 2.0;
 /// What "next to nothing" is taken to mean.
-const MOST_UNRELATED_GROWTH: f64 = 1.1;
+const MAX_UNRELATED_GROWTH: f64 = 1.1;
 
 pub struct Crowd<'a> {
     site: &'a Site<'a>,
@@ -62,14 +62,14 @@ impl<'a> Crowd<'a> {
         let mut figures = vec![
             Figure::time("first start: all is written after", self.restart().await?),
             Figure::memory("first start: peak RSS", self.replica()?.peak_resident_bytes()?)
-                .at_most(MOST_MEGABYTES),
+                .at_most(MAX_MEGABYTES),
         ];
         let cost = self.restart_and_idle(size, &mut figures).await?;
         let replica = self.replica.as_ref().context("no wakegate is running")?;
         figures.extend(self.churn.measure(replica, size).await?);
         figures.push(
             Figure::memory("peak RSS, churn included", replica.peak_resident_bytes()?)
-                .at_most(MOST_MEGABYTES),
+                .at_most(MAX_MEGABYTES),
         );
         figures.push(churn::call_each(site, replica, size).await?);
         let (took, bytes) = replica.scrape().await?;
@@ -105,7 +105,7 @@ impl<'a> Crowd<'a> {
         let mut figures = vec![Figure::time("CPU time while they were created", cpu)];
         let cost = self.restart_and_idle(former.size, &mut figures).await?;
         let [ready, memory] = cost.growth_from(former);
-        figures.extend([ready, memory.at_most(MOST_UNRELATED_GROWTH)]);
+        figures.extend([ready, memory.at_most(MAX_UNRELATED_GROWTH)]);
         sheet.add(Part { title: format!("With {count} unrelated Pods and Services"), figures })
     }
 
@@ -119,9 +119,9 @@ impl<'a> Crowd<'a> {
             Cost { size, ready_after: replica.ready_after, idle_bytes: replica.resident_bytes()? };
         figures.extend([
             Figure::time("ready after", cost.ready_after).at_most(READY_WITHIN_MS),
-            Figure::memory("idle: RSS", cost.idle_bytes).at_most(MOST_MEGABYTES),
+            Figure::memory("idle: RSS", cost.idle_bytes).at_most(MAX_MEGABYTES),
             Figure::new("idle: CPU, of one core", busy * 100.0, Unit::PercentOfCore)
-                .at_most(MOST_IDLE_PERCENT),
+                .at_most(MAX_IDLE_PERCENT),
             Figure::count("idle: API writes but Leases", relay.calls().writes - calls.writes)
                 .at_most(0.0),
             Figure::count("idle: API reads", relay.calls().reads - calls.reads),

@@ -35,11 +35,11 @@ use super::login::Login;
 use super::pool::ConnectionPool;
 use super::request::{Attempt, Reuse, Upgrade, UpstreamRequest};
 use crate::budget::Pressure;
+use crate::pool::{Owner, Slot};
 use crate::proxy::header_case::HeaderCase;
 use crate::proxy::request_body::RequestBody;
 use crate::proxy::socket::{Raw, Socket};
 use crate::proxy::splice;
-use crate::routing::{Owner, Slot};
 use crate::tasks::BoxError;
 
 /// A body this small fits the pod's socket buffer whether or not the pod reads it.

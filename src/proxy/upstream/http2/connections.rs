@@ -24,12 +24,12 @@ use tokio_util::io::InspectReader;
 use crate::budget::{Account, Charge, Resource};
 use crate::clock;
 use crate::model::Moment;
+use crate::pool::{IdleKey, Owner, Slot, Target};
 use crate::proxy::h2_body::Chunk;
 use crate::proxy::headers::HeadSize;
 use crate::proxy::limits;
 use crate::proxy::upstream::dial::{dial, is_worth_keeping};
 use crate::proxy::upstream::failure::Failure;
-use crate::routing::{IdleKey, Owner, Slot, Target};
 use crate::tasks::Owned;
 
 /// What every common server takes.

@@ -22,10 +22,10 @@ pub use connections::Connections;
 use self::connections::OpenStream;
 use super::failure::{Failure, is_silence};
 use crate::budget::Account;
+use crate::pool::Slot;
 use crate::proxy::h2_body::{self, Sender};
 use crate::proxy::headers::HeadSize;
 use crate::proxy::request_body::RequestBody;
-use crate::routing::Slot;
 use crate::tasks::{BoxError, Owned};
 
 pub struct UpstreamBody {

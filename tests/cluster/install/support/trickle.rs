@@ -18,7 +18,7 @@ use crate::harness::caller::{self, Connection};
 use crate::harness::eventually;
 
 const PERIOD: Duration = Duration::from_millis(50);
-const MOST_REQUESTS: usize = 6_000;
+const MAX_REQUESTS: usize = 6_000;
 /// If one of two replicas failed its requests, so many would hardly ever succeed in a row.
 const STREAK: usize = 30;
 
@@ -51,7 +51,7 @@ impl Trickle {
         let (record, stopped) = (calls.clone(), stop.clone());
         let sender = tokio::spawn(async move {
             let mut open = JoinSet::new();
-            for index in 0..MOST_REQUESTS {
+            for index in 0..MAX_REQUESTS {
                 record.lock().push(Call { began: Instant::now(), outcome: None });
                 let record = record.clone();
                 open.spawn(async move {

@@ -13,7 +13,7 @@ use super::record::{Call, Harm, PodId, Record, Strike};
 use crate::harness::workload::Protocol;
 
 /// wakegate's limit for a request that it may repeat.
-const MOST_TRIES: usize = 3;
+const MAX_TRIES: usize = 3;
 /// No connection is given up for silence sooner than this.
 const LEAST_SILENCE: Duration = Duration::from_secs(5);
 
@@ -61,7 +61,7 @@ pub fn audit(record: &Record) -> Verdict {
 
 /// `pods` are those that began to execute the call.
 fn judge(record: &Record, call: &Call, pods: &[PodId]) -> Result<Option<Excuse>, &'static str> {
-    if pods.len() > if call.kind.is_idempotent() { MOST_TRIES } else { 1 } {
+    if pods.len() > if call.kind.is_idempotent() { MAX_TRIES } else { 1 } {
         return Err("executed too often");
     }
     if pods.iter().any(|pod| pod.site != call.site) {

@@ -1,0 +1,279 @@
+//! The operator's commands and their flags.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Subcommand};
+
+use crate::ctl::{self, Announce, Enable, Error, Force, Format, Listing, Session, Supervisor};
+use crate::kubernetes::{Access, InstallName};
+use crate::model::{HostPattern, Name, Timeout, WorkloadRef};
+
+#[derive(Subcommand)]
+pub enum CtlCommand {
+    /// Let a Service scale to zero: print the objects for that, or apply them
+    #[command(after_help = "Examples:\n  wakegate enable shop > shop-wakegate.yaml\n  \
+        wakegate enable shop -n team-a --idle-after 1h --apply\n  \
+        wakegate enable shop --no-front --host shop.example.com\n  \
+        wakegate enable shop --announce > patch.yaml")]
+    Enable(EnableFlags),
+    /// Show each Activation's state, pods, held requests, last request and last cold start
+    #[command(after_help = "Examples:\n  wakegate status -A\n  wakegate status shop --watch\n  \
+        wakegate status -o json")]
+    Status(StatusFlags),
+    /// Say why a service does not wake, or does not sleep
+    #[command(after_help = "Example:\n  wakegate explain shop -n team-a")]
+    Explain(ExplainFlags),
+    /// Wake a service, lifting any pause, and wait until it serves
+    #[command(after_help = "Examples:\n  wakegate wake shop\n  wakegate wake model --timeout 30m")]
+    Wake(WakeFlags),
+    /// Put a service to sleep once its open requests have finished
+    #[command(after_help = "Examples:\n  wakegate sleep shop\n  wakegate sleep shop --pause\n  \
+        wakegate sleep shop --force --dry-run")]
+    Sleep(SleepFlags),
+}
+
+/// They read no variables, so that a command means what it would to kubectl.
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+struct KubectlFlags {
+    /// The namespace [default: that of the context]
+    #[arg(long, short)]
+    namespace: Option<Name>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long)]
+    context: Option<String>,
+
+    /// The kubeconfig to use [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct EnableFlags {
+    /// The Service that callers use today
+    service: Name,
+
+    /// Change the cluster, in an order that loses no request
+    #[arg(long)]
+    apply: bool,
+
+    /// How long without a request before it sleeps
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    idle_after: Timeout,
+
+    /// The workload to scale [default: the Deployment or StatefulSet that the Service selects]
+    #[arg(long, value_name = "[APIVERSION/]KIND/NAME", value_parser = workload)]
+    workload: Option<WorkloadRef>,
+
+    /// Also serve this name on wakegate's shared port; can be repeated
+    #[arg(long = "host", value_name = "HOST")]
+    hosts: Vec<HostPattern>,
+
+    /// Leave the Service as it is, and serve only the hosts
+    #[arg(long, requires = "hosts")]
+    no_front: bool,
+
+    /// The class of the install that is to serve it [default: default]
+    #[arg(long, value_name = "NAME")]
+    class: Option<Name>,
+
+    #[command(flatten)]
+    announce: AnnounceFlags,
+
+    #[command(flatten)]
+    cluster: KubectlFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Announcing")]
+struct AnnounceFlags {
+    /// Print, in place of the objects, a patch with which the workload's pods announce themselves
+    #[arg(long, conflicts_with_all = ["apply", "idle_after", "hosts", "no_front", "class"])]
+    announce: bool,
+
+    /// Where the app's own image holds wakegate-init, which saves an init container
+    #[arg(long, value_name = "PATH", requires = "announce", value_parser = NonEmptyStringValueParser::new())]
+    init_path: Option<String>,
+
+    /// The image to copy wakegate-init from [default: the install's]
+    #[arg(long, value_name = "IMAGE", requires = "announce", conflicts_with = "init_path")]
+    init_image: Option<String>,
+
+    /// The install to announce to [default: the Activation's, or wakegate/wakegate]
+    #[arg(long, value_name = "NAMESPACE/NAME", requires = "announce")]
+    install: Option<InstallName>,
+
+    /// The image's entry point, if the container does not state its command
+    #[arg(last = true, requires = "announce")]
+    command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct StatusFlags {
+    /// Only this Activation
+    name: Option<Name>,
+
+    /// List every namespace
+    #[arg(long, short = 'A', conflicts_with = "name")]
+    all_namespaces: bool,
+
+    /// Go on, and print a row whenever it changes
+    #[arg(long, short)]
+    watch: bool,
+
+    /// How to print it; with --watch, json is one object on each line
+    #[arg(long, short, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+
+    #[command(flatten)]
+    cluster: KubectlFlags,
+}
+
+#[derive(Args)]
+pub struct ExplainFlags {
+    /// The Activation
+    name: Name,
+
+    /// How long to wait for wakegate's own view
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    timeout: Timeout,
+
+    #[command(flatten)]
+    cluster: KubectlFlags,
+}
+
+#[derive(Args)]
+pub struct WakeFlags {
+    /// The Activation
+    name: Name,
+
+    /// How long to wait for a pod to serve
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    timeout: Timeout,
+
+    /// Ask, and do not wait
+    #[arg(long, conflicts_with = "timeout")]
+    no_wait: bool,
+
+    #[command(flatten)]
+    cluster: KubectlFlags,
+}
+
+#[derive(Args)]
+pub struct SleepFlags {
+    /// The Activation
+    name: Name,
+
+    /// Keep it asleep until `wakegate wake`; requests get 503
+    #[arg(long)]
+    pause: bool,
+
+    /// Pause it and kill its pods now, with no drain and no grace period
+    #[arg(long, conflicts_with_all = ["timeout", "no_wait"])]
+    force: bool,
+
+    /// With --force: say what would be done, and change nothing
+    #[arg(long, requires = "force", conflicts_with_all = ["timeout", "no_wait"])]
+    dry_run: bool,
+
+    /// With --force: accept that two pods of a StatefulSet may share an identity and a volume
+    #[arg(long, requires = "force")]
+    allow_statefulset: bool,
+
+    /// How long to wait for the count to be zero
+    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    timeout: Timeout,
+
+    /// Ask, and do not wait
+    #[arg(long, conflicts_with = "timeout")]
+    no_wait: bool,
+
+    #[command(flatten)]
+    cluster: KubectlFlags,
+}
+
+impl KubectlFlags {
+    async fn open(self) -> Result<Session, Error> {
+        let Self { namespace, context, kubeconfig } = self;
+        Session::open(Access { namespace, kubeconfig, context }).await
+    }
+}
+
+impl CtlCommand {
+    pub async fn run(self) -> Result<(), Error> {
+        let outcome = match self {
+            Self::Enable(EnableFlags { service, workload, announce: flags, cluster, .. })
+                if flags.announce =>
+            {
+                let AnnounceFlags { init_path, init_image, install, command, .. } = flags;
+                let supervisor =
+                    init_path.map_or(Supervisor::Copied { image: init_image }, Supervisor::At);
+                let options = Announce { service, workload, supervisor, install, command };
+                ctl::announce(&cluster.open().await?, &options).await
+            }
+            Self::Enable(flags) => {
+                let EnableFlags { service, apply, idle_after, workload, hosts, class, .. } = flags;
+                let as_front = !flags.no_front;
+                let options =
+                    Enable { service, workload, hosts, as_front, class, idle_after, apply };
+                ctl::enable(&flags.cluster.open().await?, &options).await
+            }
+            Self::Status(StatusFlags { name, all_namespaces, watch, output, cluster }) => {
+                let listing = Listing { name, all_namespaces, watch, format: output };
+                ctl::status(&cluster.open().await?, &listing).await
+            }
+            Self::Explain(ExplainFlags { name, timeout, cluster }) => {
+                ctl::explain(&cluster.open().await?, &name, timeout).await
+            }
+            Self::Wake(WakeFlags { name, timeout, no_wait, cluster }) => {
+                ctl::wake(&cluster.open().await?, &name, (!no_wait).then_some(timeout)).await
+            }
+            Self::Sleep(flags) if flags.force => {
+                let options =
+                    Force { dry_run: flags.dry_run, allow_stateful_set: flags.allow_statefulset };
+                ctl::force(&flags.cluster.open().await?, &flags.name, &options).await
+            }
+            Self::Sleep(SleepFlags { name, pause, timeout, no_wait, cluster, .. }) => {
+                let wait = (!no_wait).then_some(timeout);
+                ctl::sleep(&cluster.open().await?, &name, pause, wait).await
+            }
+        };
+        match outcome {
+            Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+/// kubectl also takes its flags before the command. This moves the command ahead of them.
+pub fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut index = 1;
+    while let Some(argument) = arguments.get(index).and_then(|it| it.to_str()) {
+        let flags = ["-n", "--namespace", "--context", "--kubeconfig"];
+        match flags.iter().find_map(|flag| argument.strip_prefix(flag)) {
+            Some(attached) => index += if attached.is_empty() { 2 } else { 1 },
+            None => {
+                arguments[1..=index].rotate_right(1);
+                break;
+            }
+        }
+    }
+    arguments
+}
+
+pub(super) fn workload(text: &str) -> Result<WorkloadRef, String> {
+    let usage = "write it like Deployment/shop or argoproj.io/v1alpha1/Rollout/shop";
+    let (rest, name) = text.rsplit_once('/').ok_or(usage)?;
+    let (api_version, kind) = rest.rsplit_once('/').unwrap_or(("apps/v1", rest));
+    let built_in = ["Deployment", "StatefulSet", "ReplicaSet"];
+    let kind = built_in.into_iter().find(|it| it.eq_ignore_ascii_case(kind)).unwrap_or(kind);
+    if kind.is_empty() || api_version.splitn(2, '/').any(|part| part.parse::<Name>().is_err()) {
+        return Err(usage.to_owned());
+    }
+    let name = name.parse().map_err(|bad| format!("{bad}"))?;
+    Ok(WorkloadRef { api_version: api_version.into(), kind: kind.into(), name })
+}

@@ -1,0 +1,179 @@
+//! `enable --apply`: puts wakegate between a live Service and its pods.
+//!
+//! The Service keeps its selector until wakegate has shown that it is ready to take over. The slices
+//! that the selector leaves behind carry the traffic until wakegate has published its own. Each step
+//! can be taken twice, so a run that was cut short is finished by the next.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
+use kube::api::{DynamicObject, Patch};
+use serde_json::{Value, json};
+
+use super::plan::{Handover, Plan, ports};
+use super::protocols;
+use crate::ctl::session::{self, REACTION, Session, list, poll};
+use crate::ctl::terminal::say;
+use crate::ctl::{Result, cannot, found, unable};
+use crate::kubernetes::{FRONT_FOR, Facts, Selector, SliceFacts, Stored, call, creating, patching};
+use crate::model::{Condition, Name, Reason};
+
+pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
+    let name = &plan.name;
+    let existing = session.find(name).await?;
+    let wanted = &plan.activation["spec"];
+    let agrees = |it: &Stored| {
+        it.declared
+            .as_ref()
+            .is_ok_and(|it| wanted["service"] == *it.service && wanted["front"] == json!(it.front))
+    };
+    if existing.as_ref().is_some_and(|it| !agrees(it) || it.is_paused) {
+        return Err(unable!(
+            "Activation {name} already exists, and is paused or names other Services"
+        ));
+    }
+    if let Some(handover) = &plan.handover {
+        write_backend(session, name, handover, existing.is_some()).await?;
+    }
+    if existing.is_some() {
+        say!("Activation {name} exists, and is kept as it is.");
+    } else {
+        let object: DynamicObject = serde_json::from_value(plan.activation.clone())
+            .map_err(cannot("make the Activation"))?;
+        let api = session.cluster.activations(Some(&session.namespace));
+        let created = call(api.create(&creating(), &object)).await;
+        created.map_err(session.failed(format!("create Activation {name}")))?;
+        say!("Created Activation {name}.");
+    }
+    let Some(handover) = &plan.handover else {
+        say_protocols(&expect(session, name, None, &[]).await?);
+        say!("wakegate serves its hosts. Requests sent straight to Service {name} do not wake it.");
+        return Ok(());
+    };
+
+    // Only an install that can publish fronts objects to the selector.
+    let objection = expect(session, name, Some(Reason::FrontNotAdoptable), &[Reason::FrontPending]);
+    objection.await.map_err(|error| unable!("{error}; Service {name} was not changed"))?;
+    patch_front(session, handover, json!(name), Value::Null).await?;
+    say!("Took the selector off Service {name}; waiting for wakegate to publish it.");
+    let passing = [Reason::FrontNotAdoptable, Reason::FrontPending];
+    let published = expect(session, name, None, &passing).await;
+    if let Err(error) = published.map(|activation| say_protocols(&activation)) {
+        let restored =
+            patch_front(session, handover, Value::Null, json!(handover.selector.labels()));
+        return Err(match restored.await {
+            Ok(()) => unable!("{error}; Service {name} has its selector back"),
+            Err(also) => {
+                unable!("{error}; put the selector {} back by hand: {also}", handover.selector)
+            }
+        });
+    }
+    say!("Service {name} now leads through wakegate. Take the selector out of its manifest too.");
+    Ok(())
+}
+
+/// `is_ours`: the Activation already names the Service, so an earlier run made it.
+async fn write_backend(
+    session: &Session,
+    front: &Name,
+    handover: &Handover,
+    is_ours: bool,
+) -> Result<()> {
+    let name: Name = handover.backend.name_any().parse().map_err(cannot("name the Service"))?;
+    let api = session.api::<Service>();
+    let existing = found(call(api.get(&name)).await);
+    match existing.map_err(session.failed(format!("read Service {name}")))? {
+        Some(it)
+            if Selector::of(&it).as_ref() == Some(&handover.selector)
+                && ports(&it) == ports(&handover.backend) => {}
+        Some(it) if is_ours => {
+            let mut selector = json!(handover.selector.labels());
+            for key in Selector::of(&it).iter().flat_map(|it| it.labels().keys()) {
+                // A label that is no longer wanted is merged as null.
+                selector[key] = selector[key].take();
+            }
+            let patch = Patch::Merge(json!({
+                "metadata": {"resourceVersion": it.resource_version()},
+                "spec": {"selector": selector, "ports": ports(&handover.backend)},
+            }));
+            let patched = call(api.patch(&name, &patching(), &patch)).await;
+            patched.map_err(session.failed(format!("change Service {name}")))?;
+            say!("Gave Service {name} the selector and ports of Service {front}.");
+        }
+        Some(_) => {
+            return Err(unable!(
+                "Service {name} already exists, with another selector or other ports"
+            ));
+        }
+        None => {
+            let created = call(api.create(&creating(), &handover.backend)).await;
+            created.map_err(session.failed(format!("create Service {name}")))?;
+            say!("Created Service {name}.");
+        }
+    }
+    let caught_up = poll(REACTION, async || {
+        let (old, new) = (ready_pods(session, front).await?, ready_pods(session, &name).await?);
+        Ok((old.is_empty() || !new.is_disjoint(&old)).then_some(new.len()))
+    });
+    let count = caught_up.await?.ok_or_else(|| {
+        unable!("Service {name} lists none of the pods after {REACTION}; Service {front} was not changed")
+    })?;
+    say!("Service {name} lists {count} ready pod(s).");
+    Ok(())
+}
+
+async fn ready_pods(session: &Session, service: &Name) -> Result<BTreeSet<IpAddr>> {
+    let slices = list(&session.api::<EndpointSlice>(), SliceFacts::selector(service)).await;
+    let slices = slices.map_err(session.failed("list EndpointSlices"))?.into_iter();
+    let endpoints =
+        slices.map(SliceFacts::of).filter(|it| !it.is_ours()).flat_map(|it| it.endpoints);
+    Ok(endpoints.filter(|it| it.condition == Condition::Ready).map(|it| it.address).collect())
+}
+
+/// Waits until wakegate reports the `wanted` fault, or none. One that is not `passing` ends the wait.
+async fn expect(
+    session: &Session,
+    name: &Name,
+    wanted: Option<Reason>,
+    passing: &[Reason],
+) -> Result<Stored> {
+    let is_in = |activation: &Stored, reasons: &[Reason]| {
+        let fault = session::fault(activation);
+        fault.is_some_and(|fault| reasons.iter().any(|it| fault.reason == format!("{it:?}")))
+    };
+    let is_settled = |it: &Stored| session::verdict(it).is_some() && !is_in(it, passing);
+    let activation = match session.until(name, REACTION, is_settled).await? {
+        Some(settled) => settled,
+        None => session.activation(name).await?,
+    };
+    match (session::verdict(&activation), session::fault(&activation)) {
+        (None, _) => Err(unable!("{}", session::unanswered(&activation))),
+        (_, Some(fault)) if !is_in(&activation, wanted.as_slice()) => {
+            Err(unable!("wakegate reports {}: {}", fault.reason, fault.message))
+        }
+        _ => Ok(activation),
+    }
+}
+
+fn say_protocols(activation: &Stored) {
+    activation.status.ports.iter().flatten().for_each(|it| say!("{}", protocols::describe(it)));
+}
+
+/// One write, so that the consent and the selector never disagree.
+async fn patch_front(
+    session: &Session,
+    handover: &Handover,
+    front_for: Value,
+    selector: Value,
+) -> Result<()> {
+    let name = handover.front.name_any();
+    let patch = Patch::Merge(json!({
+        "metadata": {"uid": handover.front.uid(), "annotations": {FRONT_FOR: front_for}},
+        "spec": {"selector": selector},
+    }));
+    let patched = call(session.api::<Service>().patch(&name, &patching(), &patch)).await;
+    patched.map(drop).map_err(session.failed(format!("change Service {name}")))
+}

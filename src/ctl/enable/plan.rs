@@ -1,0 +1,152 @@
+//! The objects that `enable` prints or applies.
+
+use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::Enable;
+use super::protocols::Finding;
+use crate::ctl::{Result, cannot, unable};
+use crate::kubernetes::crd::Activation;
+use crate::kubernetes::{FRONT_FOR, Obstacle, Selector, name_targets};
+use crate::model::{Name, WorkloadRef};
+
+const SUFFIX: &str = "-pods";
+const LONGEST_SERVICE_NAME: usize = 63;
+
+pub struct Plan {
+    /// Of the Activation, and of the Service that it was made from.
+    pub name: Name,
+    pub activation: Value,
+    pub handover: Option<Handover>,
+}
+
+/// The Service keeps its name and its callers, and a new one takes over its selector.
+pub struct Handover {
+    pub front: Service,
+    pub selector: Selector,
+    pub backend: Service,
+}
+
+impl Plan {
+    pub fn new(
+        options: &Enable,
+        namespace: &Name,
+        service: Service,
+        selector: Selector,
+        workload: &WorkloadRef,
+        ports: &[Finding],
+    ) -> Result<Self> {
+        let name = options.service.clone();
+        let scale = json!({"target": workload, "idleAfter": options.idle_after.to_string()});
+        let mut spec = json!({"service": name, "scale": scale});
+        if !options.hosts.is_empty() {
+            spec["hosts"] = options.hosts.iter().map(ToString::to_string).collect();
+        }
+        let stated: Vec<_> =
+            ports.iter().filter(|it| it.needs_stating).map(|it| &it.port).collect();
+        if !stated.is_empty() {
+            spec["ports"] = json!(stated);
+        }
+        if let Some(class) = &options.class {
+            spec["className"] = json!(class);
+        }
+        let handover = options.as_front.then(|| Handover::new(service, selector)).transpose()?;
+        if let Some(handover) = &handover {
+            (spec["service"], spec["front"]) = (json!(handover.backend.name_any()), json!(name));
+        }
+        let activation = json!({
+            "apiVersion": Activation::api_version(&()), "kind": Activation::kind(&()),
+            "metadata": {"name": name, "namespace": namespace}, "spec": spec,
+        });
+        Ok(Self { name, activation, handover })
+    }
+
+    /// In the order in which they are to be applied.
+    pub fn yaml(&self) -> Result<String> {
+        let mut documents =
+            vec![("What wakegate serves, and when it sleeps.", self.activation.clone())];
+        if let Some(handover) = &self.handover {
+            documents.insert(0, ("New: lists the pods for wakegate.", json!(handover.backend)));
+            let comment =
+                "Replaces the Service that callers use. With no selector, it leads to wakegate.";
+            documents.push((comment, handover.front_manifest(&self.name)));
+        }
+        let document = |(comment, object): &(_, Value)| {
+            let yaml = serde_saphyr::to_string(object).map_err(cannot("write YAML"))?;
+            Ok(format!("# {comment}\n{yaml}"))
+        };
+        Ok(documents.iter().map(document).collect::<Result<Vec<_>>>()?.join("---\n"))
+    }
+}
+
+impl Handover {
+    fn new(front: Service, selector: Selector) -> Result<Self> {
+        let (name, spec) = (front.name_any(), front.spec.clone().unwrap_or_default());
+        if let Some(obstacle) = obstacle(&spec) {
+            return Err(unable!(
+                "Service {name} cannot be a front: it {obstacle}. Or use --no-front with --host"
+            ));
+        }
+        let stem = &name[..name.floor_char_boundary(LONGEST_SERVICE_NAME - SUFFIX.len())];
+        let inside = |port| ServicePort { node_port: None, ..port };
+        let backend = Service {
+            metadata: ObjectMeta {
+                name: Some(format!("{stem}{SUFFIX}")),
+                namespace: front.namespace(),
+                ..ObjectMeta::default()
+            },
+            spec: Some(ServiceSpec {
+                selector: Some(selector.labels().clone()),
+                ports: spec.ports.map(|ports| ports.into_iter().map(inside).collect()),
+                ..ServiceSpec::default()
+            }),
+            status: None,
+        };
+        Ok(Self { front, selector, backend })
+    }
+
+    /// The front's ports once it has no selector. With several, no `targetPort` may be a number.
+    fn front_ports(&self) -> Vec<ServicePort> {
+        let mut ports = ports(&self.front).to_vec();
+        if ports.len() > 1 {
+            name_targets(&mut ports);
+        }
+        ports
+    }
+
+    /// The front as it belongs in Git: without what the cluster filled in.
+    fn front_manifest(&self, activation: &Name) -> Value {
+        let ObjectMeta { name, namespace, labels, annotations, .. } = self.front.metadata.clone();
+        let mut annotations = annotations.unwrap_or_default();
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        annotations.insert(FRONT_FOR.to_owned(), activation.to_string());
+        let annotations = Some(annotations);
+        let metadata = ObjectMeta { name, namespace, labels, annotations, ..ObjectMeta::default() };
+        let spec = self.front.spec.clone().map(|spec| ServiceSpec {
+            cluster_ip: None,
+            cluster_ips: None,
+            ip_families: None,
+            ip_family_policy: None,
+            internal_traffic_policy: None,
+            session_affinity: None,
+            ports: Some(self.front_ports()),
+            ..spec
+        });
+        let mut manifest = json!(Service { metadata, spec, status: None });
+        // Said outright, so that `kubectl apply` removes it whoever wrote it.
+        manifest["spec"]["selector"] = Value::Null;
+        manifest
+    }
+}
+
+pub fn ports(service: &Service) -> &[ServicePort] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
+}
+
+fn obstacle(spec: &ServiceSpec) -> Option<String> {
+    let mut protocols = spec.ports.iter().flatten().flat_map(|it| &it.protocol);
+    let not_tcp = protocols.any(|it| it != "TCP").then(|| "has a UDP or SCTP port".to_owned());
+    Obstacle::of(spec).map(|it| it.to_string()).or(not_tcp)
+}

@@ -1,0 +1,61 @@
+//! Output. Every line passes through here, so no text from a request or an object steers a terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::model::Readable;
+use crate::model::printable;
+
+pub fn print(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", printable(&line.to_string()))
+}
+
+/// Reports progress. A reader that has left must not stop a change half-way.
+macro_rules! say {
+    ($($words:tt)*) => { _ = $crate::ctl::terminal::print(format!($($words)*)) };
+}
+pub(super) use say;
+
+/// For what is not part of the output proper.
+pub fn remark(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// How long ago that was, in whole units as kubectl shows ages.
+pub fn age(then: Timestamp) -> String {
+    match Timestamp::now().as_second().saturating_sub(then.as_second()).max(0).unsigned_abs() {
+        0 => "0s".to_owned(),
+        seconds @ ..600 => Readable(Duration::from_secs(seconds)).to_string(),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// A longer cell pushes the rest of its own row aside.
+const WIDEST_COLUMN: usize = 80;
+
+/// Columns that widen as rows come.
+#[derive(Default)]
+pub struct Table {
+    widths: Vec<usize>,
+}
+
+impl Table {
+    pub fn print(&mut self, rows: &[Vec<String>]) -> io::Result<()> {
+        for row in rows {
+            self.widths.resize(self.widths.len().max(row.len()), 0);
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = printable(cell).chars().count().clamp(*width, WIDEST_COLUMN);
+            }
+        }
+        rows.iter().try_for_each(|row| {
+            let cells = row.iter().map(|cell| printable(cell)).zip(&self.widths);
+            let line: String = cells.map(|(cell, width)| format!("{cell:width$}   ")).collect();
+            print(line.trim_end())
+        })
+    }
+}

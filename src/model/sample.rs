@@ -1,0 +1,55 @@
+//! The little that is kept of a request to explain why a service is awake.
+
+use std::time::SystemTime;
+
+use http::header::USER_AGENT;
+use http::request::Parts;
+use serde::{Deserialize, Serialize};
+
+const LONGEST_TEXT: usize = 200;
+
+/// Its texts come from a caller. It has no query, which often holds secrets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RequestSample {
+    pub method: String,
+    pub path: String,
+    pub user_agent: Option<String>,
+    pub since: SystemTime,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RequestSamples {
+    pub last: Option<RequestSample>,
+    /// Oldest first.
+    pub open: Vec<RequestSample>,
+}
+
+impl RequestSample {
+    pub fn of(head: &Parts, since: SystemTime) -> Self {
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_TEXT)]).into_owned()
+        };
+        Self {
+            method: text(head.method.as_str().as_bytes()),
+            path: text(head.uri.path().as_bytes()),
+            user_agent: head.headers.get(USER_AGENT).map(|agent| text(agent.as_bytes())),
+            since,
+        }
+    }
+
+    pub fn of_connection(port: &str, since: SystemTime) -> Self {
+        Self { method: "TCP".to_owned(), path: port.to_owned(), user_agent: None, since }
+    }
+}
+
+impl RequestSamples {
+    pub const MAX_OPEN: usize = 10;
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.last = self.last.into_iter().chain(other.last).max_by_key(|it| it.since);
+        self.open.extend(other.open);
+        self.open.sort_by_key(|it| it.since);
+        self.open.truncate(Self::MAX_OPEN);
+        self
+    }
+}

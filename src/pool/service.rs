@@ -1,0 +1,317 @@
+//! One service as the request path sees it: its pools, its limits and how much it is used.
+//!
+//! A request is counted before it looks at the pods. So whoever withdraws the pods and then finds
+//! no request counted knows that none is on its way to them.
+//!
+//! A request is also counted as waiting before it looks for a slot, and a slot is freed before its
+//! holder looks for waiters. One of the two always sees the other, so nobody waits beside a free
+//! slot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{HeaderValue, StatusCode};
+use tokio::sync::Notify;
+
+use super::backlog::Backlog;
+use super::endpoint::Endpoint;
+use super::limits::Limits;
+use super::picker::{Preference, Source};
+use super::port_pool::Pool;
+use super::queue::{Answer, Denied};
+use super::retry_budget::RetryBudget;
+use super::sampler::RequestSampler;
+use super::sharing::Sharing;
+use super::slot::{Dispatcher, Slot};
+use super::sync::{ArcSwap, AtomicU32, Mutex};
+use crate::budget::Account;
+use crate::clock::{self, AtomicMoment};
+use crate::metrics::ServiceCounters;
+use crate::model::{Moment, NoWake, Policy, PortName, ServiceId};
+
+/// The pace at which ramps widen and unreachable pods are tried while requests wait.
+const TICK: Duration = Duration::from_millis(5);
+
+#[derive(Debug)]
+pub struct Service {
+    /// Without its pods, which are in the pools.
+    view: ArcSwap<View>,
+    /// Locked while slots are handed out, because all ports share each pod's limit.
+    pools: Mutex<Vec<Arc<Pool>>>,
+    pub(super) backlog: Arc<Backlog>,
+    pub(super) active: AtomicU32,
+    pub(super) last_used: AtomicMoment,
+    last_held: AtomicMoment,
+    /// A request has begun to wait.
+    demand: Notify,
+    /// There may be something for `tend` to do.
+    stirred: Notify,
+    /// Spares services without such rules a look at the view.
+    has_no_wake: AtomicBool,
+    pub sampler: RequestSampler,
+    /// A request waited for a pod in vain.
+    pub timed_out: Notify,
+    pub counters: ServiceCounters,
+    pub account: Arc<Account>,
+    /// Requests line up here while the account has no file descriptor to spare.
+    pub socket_line: tokio::sync::Mutex<()>,
+    retries: Mutex<RetryBudget>,
+    sharing: Option<Arc<Sharing>>,
+    /// Stands for the service in the header that reveals loops.
+    pub mark: HeaderValue,
+    pub id: ServiceId,
+}
+
+/// What control last said about a service.
+#[derive(Debug, Default)]
+pub struct View {
+    pub policy: Policy,
+    pub admission: Admission,
+    pub no_wake: Arc<[NoWake]>,
+    pods: BTreeMap<PortName, Vec<(Arc<Endpoint>, u16)>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Admission {
+    #[default]
+    Open,
+    Paused,
+    Removed,
+}
+
+impl View {
+    pub fn new(policy: Policy, admission: Admission) -> Self {
+        Self { policy, admission, ..Self::default() }
+    }
+
+    pub fn add(&mut self, endpoint: &Arc<Endpoint>, ports: &[(PortName, u16)]) {
+        for (name, port) in ports {
+            self.pods.entry(name.clone()).or_default().push((endpoint.clone(), *port));
+        }
+    }
+}
+
+impl Service {
+    pub fn new(id: ServiceId, limits: Arc<Limits>, sharing: Option<Arc<Sharing>>) -> Arc<Self> {
+        Arc::new(Self {
+            view: ArcSwap::default(),
+            pools: Mutex::default(),
+            account: limits.budgets.open_account(),
+            backlog: Backlog::new(limits),
+            active: AtomicU32::new(0),
+            last_used: AtomicMoment::default(),
+            last_held: AtomicMoment::default(),
+            demand: Notify::new(),
+            stirred: Notify::new(),
+            has_no_wake: AtomicBool::new(false),
+            sampler: RequestSampler::default(),
+            timed_out: Notify::new(),
+            counters: ServiceCounters::default(),
+            socket_line: tokio::sync::Mutex::new(()),
+            retries: Mutex::default(),
+            sharing,
+            mark: mark(&id),
+            id,
+        })
+    }
+
+    pub(super) fn pool(&self, port: &PortName) -> Arc<Pool> {
+        let mut pools = self.pools.lock();
+        pools.iter().find(|pool| pool.port == *port).cloned().unwrap_or_else(|| {
+            let pool = Pool::new(port.clone());
+            pools.push(pool.clone());
+            pool
+        })
+    }
+
+    pub fn publish(self: &Arc<Self>, mut view: View) {
+        let (mut pods, limit) = (std::mem::take(&mut view.pods), view.policy.concurrency);
+        self.has_no_wake.store(!view.no_wake.is_empty(), SeqCst);
+        self.view.store(Arc::new(view));
+
+        let mut pools = self.pools.lock();
+        let is_routed_to = |pool: &Arc<Pool>| Arc::strong_count(pool) > 1;
+        pools.retain(|pool| is_routed_to(pool) || pods.contains_key(&pool.port));
+        for pool in pools.iter() {
+            pool.update(pods.remove(&pool.port).unwrap_or_default(), limit);
+        }
+        for (port, pods) in pods {
+            let pool = Pool::new(port);
+            pool.update(pods, limit);
+            pools.push(pool);
+        }
+        drop(pools);
+
+        self.dispatch();
+        self.stirred.notify_one();
+        self.tell_peers();
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.sharing.is_some()
+    }
+
+    fn tell_peers(&self) {
+        self.sharing.iter().for_each(|sharing| sharing.note(&self.id));
+    }
+
+    fn quotas_have_lapsed(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| sharing.valid_until.get() <= clock::now())
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.view.load().policy
+    }
+
+    /// Why no request may wait for it now.
+    pub(super) fn denial(&self) -> Option<Denied> {
+        match self.view.load().admission {
+            Admission::Open => None,
+            Admission::Paused => Some(Denied::Paused),
+            Admission::Removed => Some(Denied::Removed),
+        }
+    }
+
+    /// If a `noWake` rule matches the request, the status to answer with while no pod serves.
+    pub fn no_wake(&self, head: &Parts) -> Option<StatusCode> {
+        let view = self.has_no_wake.load(SeqCst).then(|| self.view.load())?;
+        view.no_wake.iter().find(|rule| rule.matches(head)).map(|rule| rule.status)
+    }
+
+    /// Whether every port that requests wait for, or else any port, has a pod that can be reached.
+    pub fn has_pods(&self) -> bool {
+        let pools = self.pools.lock();
+        let mut awaited = pools.iter().filter(|pool| pool.queue.length() > 0);
+        awaited.all(|pool| pool.has_reachable_pod())
+            && pools.iter().any(|it| it.has_reachable_pod())
+    }
+
+    /// Whether the last connection to one of the pod's ports failed.
+    pub fn is_unreachable(&self, endpoint: &Endpoint) -> bool {
+        self.pools.lock().iter().any(|pool| pool.is_unreachable(endpoint))
+    }
+
+    pub(super) fn take_slot(
+        self: &Arc<Self>,
+        pool: &Pool,
+        source: Source,
+        preference: Preference,
+    ) -> Option<Slot> {
+        pool.take_slot(source, preference, || !self.quotas_have_lapsed(), self)
+    }
+
+    pub fn waiting(&self) -> u32 {
+        self.backlog.waiting()
+    }
+
+    /// When the request that has waited longest arrived.
+    pub fn first_waiter(&self) -> Option<Moment> {
+        self.pools.lock().iter().filter_map(|pool| pool.queue.first_arrival()).min()
+    }
+
+    /// When a request last asked for a place in a queue.
+    pub fn last_held(&self) -> Moment {
+        self.last_held.get()
+    }
+
+    /// Resolves when a request has to wait, later than this call. A burst may be told of only once.
+    pub fn next_waiter(&self) -> impl Future<Output = ()> {
+        self.demand.notified()
+    }
+
+    /// A request has asked for a place in one of its queues.
+    pub(super) fn note_waiter(self: &Arc<Self>, is_first: bool, wakes: bool) {
+        let now = clock::now();
+        // Those ahead of it may all be requests that wake nothing.
+        let is_news = is_first || (wakes && self.last_held() + TICK < now);
+        if wakes {
+            self.last_held.set(now);
+        }
+        self.dispatch();
+        if is_news {
+            self.demand.notify_waiters();
+            self.stirred.notify_one();
+        }
+        if self.policy().concurrency.is_some() {
+            self.tell_peers();
+        }
+    }
+
+    /// Hands free slots to those who have waited longest.
+    pub fn dispatch(self: &Arc<Self>) {
+        if self.waiting() > 0 {
+            self.answer_waiters(|pool, preference| match self.denial() {
+                Some(denied) => Some(Err(denied)),
+                None => self.take_slot(pool, Source::Queue, preference).map(Ok),
+            });
+        }
+    }
+
+    /// Tells the requests that wait now that no pod is coming.
+    pub fn fail_waiting(&self) {
+        self.answer_waiters(|_, _| Some(Err(Denied::StartFailed)));
+    }
+
+    /// Goes through the queues in the order of arrival, each until `answer` has nothing for it.
+    fn answer_waiters(&self, answer: impl Fn(&Pool, Preference) -> Option<Answer>) {
+        // A slot's drop takes the lock, so any that finds no taker has to outlive it.
+        let mut unclaimed = Vec::new();
+        let pools = self.pools.lock();
+        let mut open: Vec<_> = pools.iter().collect();
+        loop {
+            let heads = open.iter().enumerate();
+            let heads = heads.filter_map(|(index, it)| Some((it.queue.first_arrival()?, index)));
+            let Some((_, oldest)) = heads.min() else { break };
+            let pool = open[oldest];
+            if !pool.queue.answer_head(|preference| answer(pool, preference), &mut unclaimed) {
+                open.swap_remove(oldest);
+            }
+        }
+    }
+
+    /// Keeps the queues moving where only time can: run it for as long as the service exists.
+    pub async fn tend(self: Arc<Self>) {
+        let can_move = |pool: &Arc<Pool>| pool.queue.length() > 0 && !pool.is_empty();
+        loop {
+            self.stirred.notified().await;
+            while self.pools.lock().iter().any(can_move) {
+                tokio::time::sleep(TICK).await;
+                self.pools.lock().iter().for_each(|pool| pool.widen_slow_starts());
+                self.dispatch();
+            }
+        }
+    }
+
+    /// Open requests, waiting ones included.
+    pub fn active(&self) -> u32 {
+        self.active.load(SeqCst)
+    }
+
+    /// When a request last ended. Read it after [`Self::active`], and none is missed.
+    pub fn last_used(&self) -> Moment {
+        self.last_used.get()
+    }
+
+    pub fn may_retry(&self) -> bool {
+        self.retries.lock().withdraw(self.counters.requests.get(), clock::now())
+    }
+}
+
+impl Dispatcher for Service {
+    fn room_made(self: Arc<Self>) {
+        self.dispatch();
+    }
+
+    fn excess_freed(&self) {
+        self.tell_peers();
+    }
+}
+
+/// The same in every replica and release (FNV-1a), and it shows callers no name.
+fn mark(id: &ServiceId) -> HeaderValue {
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    HeaderValue::from(id.to_string().bytes().fold(0x811c_9dc5, step))
+}

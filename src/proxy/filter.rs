@@ -1,0 +1,47 @@
+//! Where another system's conventions enter the request path, when wakegate stands in for its proxy.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{HeaderMap, Response};
+
+use crate::clock;
+use crate::model::Moment;
+use crate::pool::{Route, Service};
+use crate::routing::Table;
+
+/// Called on the workers, for every request, so no method may block.
+pub trait Filter: Send + Sync {
+    /// The answer to a request that is meant for the proxy itself. It counts as no service's.
+    fn answer(&self, headers: &HeaderMap, is_stopping: bool) -> Option<Response<String>>;
+
+    fn find(&self, headers: &HeaderMap, host: &[u8], table: &Table) -> Option<Arc<Route>>;
+
+    /// A request has come to a service whose occupancy nobody was reading.
+    fn first_request(&self, service: &Arc<Service>, arrived: Moment);
+
+    /// Readies a request for a pod. It must leave no host in the target: the pod's address is sent
+    /// as Host.
+    fn rewrite(&self, head: &mut Parts);
+}
+
+/// Counts a request in its service's occupancy, until dropped.
+pub struct Occupant(Arc<Service>);
+
+impl Occupant {
+    pub fn enter(filter: &dyn Filter, service: &Arc<Service>, arrived: Moment) -> Self {
+        let occupancy = &service.counters.occupancy;
+        // Counted first: a reader lets go, and then looks for requests.
+        occupancy.enter(arrived);
+        if occupancy.claim_reader() {
+            filter.first_request(service, arrived);
+        }
+        Self(service.clone())
+    }
+}
+
+impl Drop for Occupant {
+    fn drop(&mut self) {
+        self.0.counters.occupancy.leave(clock::now());
+    }
+}
