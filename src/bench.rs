@@ -9,7 +9,9 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::clock;
-use crate::control::{CallError, Candidate, Control, Inspection, Platform, ServiceController};
+use crate::control::{
+    CallError, Candidate, Control, EndpointSource, Inspection, Platform, ServiceController,
+};
 use crate::model::{
     Condition, EndpointId, EndpointReport, HostPattern, Name, Policy, Port, PortName, Protocol,
     ServiceId, ServiceSpec,
@@ -48,7 +50,7 @@ impl Site {
             let name = format!("shop-{index}").parse().ok()?;
             let id = ServiceId { namespace: Name::literal("bench"), name };
             let host = format!("{}.example.com", id.name).into();
-            Some((host, control.add(id, spec.clone(), Arc::new(NoPlatform))))
+            Some((host, control.add(id, spec.clone(), Platform::new(Arc::new(NoPlatform)))))
         };
         let services: Vec<_> = (0..services).filter_map(add).collect();
         let pods = (0..=pods).map(|index| ready_pod(index, &spec.port.name)).collect();
@@ -128,7 +130,7 @@ fn ready_pod(index: u32, port: &PortName) -> EndpointReport {
 struct NoPlatform;
 
 #[async_trait]
-impl Platform for NoPlatform {
+impl EndpointSource for NoPlatform {
     async fn inspect(&self, _: &Candidate) -> Result<Inspection, CallError> {
         Ok(Inspection::Never("there is no platform"))
     }

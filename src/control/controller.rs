@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::companions::Companions;
 use super::demand::KedaQuestions;
 use super::scale::ScalerStatus;
-use super::{Candidate, Common, Elsewhere, Happening, Health, Platform, Usage, probing, scale};
+use super::{Candidate, Common, Elsewhere, EventReason, Health, Platform, Usage, probing, scale};
 use crate::clock;
 use crate::model::{
     EndpointId, EndpointReport, EndpointState, Fault, Location, Moment, Phase, ProbeMode,
@@ -26,7 +26,7 @@ use crate::tracker::{AddressTaken, Round, Tracked, Tracker};
 
 pub struct ServiceController {
     pub service: Arc<Service>,
-    pub(super) platform: Arc<dyn Platform>,
+    pub(super) platform: Platform,
     pub(super) common: Arc<Common>,
     pub(super) state: Mutex<State>,
     /// The state has changed.
@@ -72,7 +72,7 @@ impl ServiceController {
     pub(super) fn new(
         service: Arc<Service>,
         spec: ServiceSpec,
-        platform: Arc<dyn Platform>,
+        platform: Platform,
         common: Arc<Common>,
     ) -> Arc<Self> {
         let mut tracker = Tracker::default();
@@ -156,7 +156,7 @@ impl ServiceController {
         self.state.lock().members.get(id).map_or(0, |member| member.endpoint.in_flight())
     }
 
-    pub(super) fn route(&self) -> Arc<Route> {
+    pub fn route(&self) -> Arc<Route> {
         Arc::new(Route::new(self.service.clone(), self.state.lock().spec.port.clone()))
     }
 
@@ -182,7 +182,7 @@ impl ServiceController {
                 (true, false) => Some(
                     "its pods do not accept connections; the app may listen on 127.0.0.1 only, or on another port".to_owned(),
                 ),
-                (false, _) => self.platform.diagnose(workload.as_ref()).await,
+                (false, _) => self.platform.endpoints.diagnose(workload.as_ref()).await,
             };
             let noted = || {
                 self.report()
@@ -195,19 +195,19 @@ impl ServiceController {
             let cause = cause.unwrap_or_else(|| "it has no pod".to_owned());
             let cause = printable(&cause);
             self.record(
-                Happening::HoldTimeout,
+                EventReason::HoldTimeout,
                 format!("hold-timeout: a request waited in vain: {cause}"),
             );
             tokio::time::sleep(SPACING).await;
         }
     }
 
-    pub(super) fn record(&self, what: Happening, message: String) {
+    pub(super) fn record(&self, what: EventReason, message: String) {
         match what.is_failure() {
             true => tracing::warn!(service = %self.service.id, "{message}"),
             false => tracing::info!(service = %self.service.id, "{message}"),
         }
-        self.platform.record(what, &message);
+        self.platform.status.iter().for_each(|sink| sink.record(what, &message));
     }
 
     pub(super) fn note(&self, id: &EndpointId, note: Option<String>) {
@@ -250,7 +250,7 @@ impl ServiceController {
         self.service.publish(view);
         let health = state.health();
         if health != state.reported {
-            self.platform.report(&health);
+            self.platform.status.iter().for_each(|sink| sink.report(&health));
             state.reported = health;
         }
         self.changed.notify_waiters();

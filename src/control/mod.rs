@@ -22,8 +22,10 @@ use tokio::sync::{Semaphore, broadcast, watch};
 
 pub use controller::ServiceController;
 pub use demand::{Call, Demand};
+pub use platform::EventReason as Happening;
 pub use platform::{
-    CallError, Candidate, Happening, Health, Inspection, Platform, Scale, ScaledObject,
+    CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
+    Scale, ScaledObject, StatusSink, WorkloadScaler,
 };
 pub use share::{Elsewhere, PodKey, PodShare, Share, Usage};
 
@@ -90,7 +92,7 @@ impl Control {
         &self,
         id: ServiceId,
         spec: ServiceSpec,
-        platform: Arc<dyn Platform>,
+        platform: Platform,
     ) -> Arc<ServiceController> {
         self.remove(&id);
         let service = Service::new(id.clone(), self.limits.clone(), self.sharing.clone());

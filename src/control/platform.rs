@@ -1,4 +1,6 @@
-//! What control asks of the place where a service's pods run.
+//! The traits that a platform implements. A platform is the place where a service's pods run.
+//!
+//! Each call must end within a time limit of the platform's own. No default permits anything.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -7,13 +9,27 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::model::{
-    EndpointId, Fault, Moment, Orders, Phase, PodRef, ProbePlan, ProbePolicy, Protocol, Reason,
-    WorkloadRef,
+    EndpointId, Fault, Moment, Orders, Phase, PodRef, ProbePlan, ProbePolicy, Protocol, WorkloadRef,
 };
 
-/// One service's view of its platform. Every call ends within a bound of the platform's own.
+/// One service's platform, as the parts that it has.
+pub struct Platform {
+    pub endpoints: Arc<dyn EndpointSource>,
+    /// Without it, the service is never scaled.
+    pub scaling: Option<(Arc<dyn WorkloadScaler>, Arc<dyn Leadership>)>,
+    pub status: Option<Arc<dyn StatusSink>>,
+}
+
+impl Platform {
+    /// A platform that only has endpoints.
+    pub fn new(endpoints: Arc<dyn EndpointSource>) -> Self {
+        Self { endpoints, scaling: None, status: None }
+    }
+}
+
+/// Answers questions about the endpoints that the platform passes to `ServiceController::observe`.
 #[async_trait]
-pub trait Platform: Send + Sync + 'static {
+pub trait EndpointSource: Send + Sync {
     /// Finds out whether and how a starting endpoint may be probed.
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError>;
 
@@ -22,82 +38,71 @@ pub trait Platform: Send + Sync + 'static {
         None
     }
 
-    /// A platform that gives no service a scale policy can leave out all that follows.
-    async fn read_scale(&self, workload: &WorkloadRef) -> Result<Scale, CallError> {
-        Err(unscalable(workload))
+    /// Says in plain words why no pod serves, if the platform can tell.
+    async fn diagnose(&self, _workload: Option<&WorkloadRef>) -> Option<String> {
+        None
     }
+}
+
+/// Reads and writes a workload's replica count.
+#[async_trait]
+pub trait WorkloadScaler: Send + Sync {
+    async fn read_scale(&self, workload: &WorkloadRef) -> Result<Scale, CallError>;
 
     /// Writes the count, unless the workload has changed since it was `seen`.
     async fn write_scale(
         &self,
         workload: &WorkloadRef,
-        _seen: &Scale,
-        _replicas: u32,
-    ) -> Result<(), CallError> {
-        Err(unscalable(workload))
-    }
+        seen: &Scale,
+        replicas: u32,
+    ) -> Result<(), CallError>;
 
-    /// Stores the count to wake to, where it outlives this process.
-    async fn record_restore(&self, _replicas: NonZeroU32) -> Result<(), CallError> {
-        Ok(())
-    }
+    /// Stores the count to wake to, so that it outlives this process.
+    async fn record_restore(&self, replicas: NonZeroU32) -> Result<(), CallError>;
 
     fn recorded_restore(&self) -> Option<NonZeroU32> {
         None
     }
 
-    /// Since when this replica has had the right, and the knowledge, to do more than wake.
-    fn authority(&self) -> Option<Moment> {
-        Some(Moment::START)
-    }
-
-    /// Whether it may add pods. That needs no word from silent replicas: they can only add load.
-    fn may_add(&self) -> bool {
-        true
-    }
-
-    /// Has every other replica stop dispatching and report its use. Returns whether all did.
-    async fn suspend_peers(&self) -> bool {
-        true
-    }
-
-    fn resume_peers(&self, _has_slept: bool) {}
-
-    /// Fails if something else also scales the workload by its load.
-    async fn check_for_rivals(&self, _workload: &WorkloadRef) -> Result<(), CallError> {
-        Ok(())
-    }
+    /// Fails if another autoscaler also scales the workload.
+    async fn check_sole_autoscaler(&self, workload: &WorkloadRef) -> Result<(), CallError>;
 
     /// KEDA's ScaledObject for the workload, if there is one.
-    async fn scaled_object(
-        &self,
-        workload: &WorkloadRef,
-    ) -> Result<Option<ScaledObject>, CallError> {
-        Err(unscalable(workload))
+    async fn scaled_object(&self, _: &WorkloadRef) -> Result<Option<ScaledObject>, CallError> {
+        Err(CallError::Unavailable("this platform has no KEDA".to_owned()))
     }
 
     /// Asks that these pods be the ones to go when the count is lowered next.
     async fn prefer_to_remove(&self, _pods: &[Arc<PodRef>]) {}
+}
 
-    fn recorded_cold_start(&self) -> Option<Duration> {
-        None
-    }
+/// Says what this replica of wakegate may do to a workload. Any replica may wake it.
+#[async_trait]
+pub trait Leadership: Send + Sync {
+    /// Since when this replica has led and known every other one's load. Only then may it remove pods.
+    fn authority(&self) -> Option<Moment>;
 
-    /// Says in plain words why no pod serves, if the platform can tell.
-    async fn diagnose(&self, _workload: Option<&WorkloadRef>) -> Option<String> {
-        None
-    }
+    /// Whether it may add pods. That needs no report from silent replicas: they can only add load.
+    fn may_add(&self) -> bool;
 
-    fn record(&self, _what: Happening, _message: &str) {}
+    /// Has every other replica stop dispatching and report its usage. Returns whether all did.
+    async fn suspend_peers(&self) -> bool;
+
+    fn resume_peers(&self, has_slept: bool);
+}
+
+/// Shows a service's state to its operators.
+pub trait StatusSink: Send + Sync {
+    fn record(&self, reason: EventReason, message: &str);
 
     /// Called whenever the health changes.
-    fn report(&self, _health: &Health) {}
+    fn report(&self, health: &Health);
+
+    /// How long the last cold start took, which may have been before this process started.
+    fn recorded_cold_start(&self) -> Option<Duration>;
 }
 
-fn unscalable(workload: &WorkloadRef) -> CallError {
-    Reason::WorkloadNotFound.because(format_args!("{workload} is not ours to scale")).into()
-}
-
+/// An endpoint that may need a probe.
 pub struct Candidate {
     pub id: EndpointId,
     /// Its number for the port that serves requests.
@@ -167,9 +172,9 @@ pub struct Health {
     pub obeyed: Orders,
 }
 
-/// The variants' names are the reasons of Events.
+/// What happened to a service. The variants' names are the reasons of Kubernetes Events.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Happening {
+pub enum EventReason {
     Waking,
     Awake,
     Sleeping,
@@ -179,7 +184,7 @@ pub enum Happening {
     ScaleFailed,
 }
 
-impl Happening {
+impl EventReason {
     pub fn is_failure(self) -> bool {
         matches!(self, Self::StartTimedOut | Self::HoldTimeout | Self::ScaleFailed)
     }

@@ -64,7 +64,7 @@ pub async fn verify(
     let is_old = async {
         tokio::time::sleep(BEFORE_ASKING).await;
         let _turn = controller.common.routine_calls.acquire().await;
-        let ready_for = controller.platform.ready_for(id).await;
+        let ready_for = controller.platform.endpoints.ready_for(id).await;
         ready_for.is_some_and(|age| age >= LONG_READY + (clock::now() - first_seen))
     };
     tokio::select! {
@@ -96,7 +96,7 @@ async fn inspect(
             () = demand, if is_routine => None,
             else => None,
         };
-        let inspection = controller.platform.inspect(candidate).await;
+        let inspection = controller.platform.endpoints.inspect(candidate).await;
         drop(turn);
         let fault = inspection.as_ref().err().and_then(|error| error.fault().cloned());
         if controller.state.lock().inspection_fault != fault {

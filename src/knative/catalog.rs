@@ -17,7 +17,7 @@ use super::sidecar::Sidecars;
 use super::slices::{Slices, TYPE_LABEL};
 use super::{Error, Knative, bear_with};
 use crate::clock;
-use crate::control::{Control, ServiceController};
+use crate::control::{Control, Platform, ServiceController};
 use crate::kubernetes::{Cluster, WatchEvent as Event, Watcher, deliver};
 use crate::metrics::Watched;
 use crate::model::{Moment, ProbeMode, ServiceId};
@@ -166,7 +166,8 @@ impl<'a> Catalog<'a> {
             None => {
                 let sidecars = Arc::new(Sidecars::new(self.cluster.clone(), id.namespace.clone()));
                 self.routes_are_stale = true;
-                (self.control.add(id.clone(), digest.spec.clone(), sidecars.clone()), sidecars)
+                let platform = Platform::new(sidecars.clone());
+                (self.control.add(id.clone(), digest.spec.clone(), platform), sidecars)
             }
         };
         controller.observe(self.slices.pods_of(&id));

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::filter::NETWORK_PROBE;
 use crate::clock;
-use crate::control::{CallError, Candidate, Inspection, Platform};
+use crate::control::{CallError, Candidate, EndpointSource, Inspection};
 use crate::kubernetes::{Cluster, fetch_pod, inspect_pod_by};
 use crate::model::{Check, EndpointId, HttpCheck, Moment, Name, Probe, ProbePlan, Scheme};
 
@@ -58,7 +58,7 @@ impl Sidecars {
 }
 
 #[async_trait]
-impl Platform for Sidecars {
+impl EndpointSource for Sidecars {
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError> {
         let EndpointId::Pod(wanted) = &candidate.id else {
             return Ok(Inspection::Never("it names no pod"));

@@ -19,7 +19,7 @@ pub mod fuzz;
 mod install;
 mod leases;
 mod leave;
-mod link;
+mod platform;
 mod pod;
 mod ports;
 mod reconcile;

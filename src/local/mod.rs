@@ -10,7 +10,7 @@ pub mod sample;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
@@ -24,10 +24,11 @@ pub use process::{CommandLine, guard_group};
 use self::port::{LOOPBACK, Ports};
 use self::replica::Replica;
 use crate::control::{
-    CallError, Candidate, Control, Inspection, Platform, Scale, ServiceController,
+    CallError, Candidate, Control, EndpointSource, Inspection, Leadership, Platform, Scale,
+    ServiceController, WorkloadScaler,
 };
 use crate::model::{
-    Check, EndpointId, EndpointReport, HostPattern, Name, PodRef, ProbePlan, ServiceId,
+    Check, EndpointId, EndpointReport, HostPattern, Moment, Name, PodRef, ProbePlan, ServiceId,
     ServiceSpec, WorkloadRef,
 };
 use crate::tasks::{BoxError, Tasks};
@@ -90,7 +91,9 @@ impl Local {
             node,
         });
         let id = ServiceId { namespace: Name::literal("local"), name: Name::literal("app") };
-        let controller = control.add(id, spec, local.clone());
+        let mut platform = Platform::new(local.clone());
+        platform.scaling = Some((local.clone(), local.clone()));
+        let controller = control.add(id, spec, platform);
         local.node.controller.get_or_init(|| Arc::downgrade(&controller));
         control.route([(HostPattern::Any, &*controller)]);
         control.mark_synced();
@@ -146,7 +149,7 @@ impl Node {
 }
 
 #[async_trait]
-impl Platform for Local {
+impl EndpointSource for Local {
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError> {
         let check = match candidate.policy.path.clone() {
             Some(path) => Check::get(candidate.port, candidate.protocol, path),
@@ -154,7 +157,10 @@ impl Platform for Local {
         };
         Ok(Inspection::Probe(ProbePlan::only(check).into()))
     }
+}
 
+#[async_trait]
+impl WorkloadScaler for Local {
     async fn read_scale(&self, _: &WorkloadRef) -> Result<Scale, CallError> {
         Ok(Scale { replicas: self.wanted.lock().len() as u32, ..Scale::default() })
     }
@@ -177,7 +183,34 @@ impl Platform for Local {
         Ok(())
     }
 
+    /// The processes end with wakegate, so there is no count to restore later.
+    async fn record_restore(&self, _: NonZeroU32) -> Result<(), CallError> {
+        Ok(())
+    }
+
+    async fn check_sole_autoscaler(&self, _: &WorkloadRef) -> Result<(), CallError> {
+        Ok(())
+    }
+
     async fn prefer_to_remove(&self, pods: &[Arc<PodRef>]) {
         self.wanted.lock().sort_by_key(|replica| pods.iter().any(|pod| replica.runs(pod)));
     }
+}
+
+/// There are no other replicas of wakegate, so this one always leads.
+#[async_trait]
+impl Leadership for Local {
+    fn authority(&self) -> Option<Moment> {
+        Some(Moment::START)
+    }
+
+    fn may_add(&self) -> bool {
+        true
+    }
+
+    async fn suspend_peers(&self) -> bool {
+        true
+    }
+
+    fn resume_peers(&self, _: bool) {}
 }

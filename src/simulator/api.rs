@@ -13,7 +13,9 @@ use super::plan::Sabotage;
 use super::replica::{Replica, service_id};
 use super::trouble::{Trouble, Troubles};
 use super::world::World;
-use crate::control::{CallError, Candidate, Inspection, Platform, Scale};
+use crate::control::{
+    CallError, Candidate, EndpointSource, Inspection, Leadership, Scale, WorkloadScaler,
+};
 use crate::fleet::Fleet;
 use crate::model::{Moment, Name, WorkloadRef};
 
@@ -58,11 +60,14 @@ async fn travel(troubles: &Troubles) {
 }
 
 #[async_trait]
-impl Platform for Api {
+impl EndpointSource for Api {
     async fn inspect(&self, _: &Candidate) -> Result<Inspection, CallError> {
         Ok(Inspection::Never("a probe would need a socket"))
     }
+}
 
+#[async_trait]
+impl WorkloadScaler for Api {
     async fn read_scale(&self, _: &WorkloadRef) -> Result<Scale, CallError> {
         self.call(CALL_TIMEOUT, |world| {
             let workload = world.workload.value.lock();
@@ -103,6 +108,13 @@ impl Platform for Api {
         self.call(CALL_TIMEOUT, |_| Ok(())).await
     }
 
+    async fn check_sole_autoscaler(&self, _: &WorkloadRef) -> Result<(), CallError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Leadership for Api {
     fn authority(&self) -> Option<Moment> {
         self.fleet.authority()
     }

@@ -54,7 +54,7 @@ impl Driver<'_> {
         // A question that is dropped gets an error, on which KEDA lowers no count.
         let Some(policy) = self.policy().filter(|_| self.scaler.is_trusted()) else { return };
         controller.suspend();
-        let is_agreed = controller.platform.suspend_peers().await;
+        let is_agreed = self.leadership.suspend_peers().await;
         controller.refresh_company();
         let now = clock::now();
         self.report(&policy, &self.input(), now);
@@ -140,7 +140,7 @@ impl Driver<'_> {
     }
 
     async fn scaled_object(&self) -> Result<Option<ScaledObject>, CallError> {
-        let found = self.controller.platform.scaled_object(&self.target).await;
+        let found = self.workload.scaled_object(&self.target).await;
         self.controller.state.lock().scaler_status.keda_note = match &found {
             Ok(Some(ScaledObject { name, is_paused: true, .. })) => Some(format!(
                 "ScaledObject {name} is paused, so neither KEDA nor wakegate wakes it."

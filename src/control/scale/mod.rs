@@ -14,7 +14,7 @@ pub use status::ScalerStatus;
 
 use self::keda::Keda;
 use super::orders::OrderBook;
-use super::{CallError, Happening, Scale, ServiceController};
+use super::{CallError, EventReason, Leadership, Scale, ServiceController, WorkloadScaler};
 use crate::clock;
 use crate::model::{Fault, Moment, Phase, ScalePolicy, ScaledBy, WorkloadRef};
 use crate::scaling::{Scaler, ScalerInput, Step, Urgency};
@@ -24,11 +24,14 @@ use crate::scaling::{Scaler, ScalerInput, Step, Urgency};
 const SETTLE: Duration = Duration::from_secs(3);
 
 pub async fn run(controller: &Arc<ServiceController>) {
+    let Some((workload, leadership)) = &controller.platform.scaling else { return };
     loop {
         let mut driver = Driver {
             controller,
+            workload: &**workload,
+            leadership: &**leadership,
             target: until_scaled(controller).await,
-            scaler: Scaler::new(controller.platform.recorded_restore(), clock::now()),
+            scaler: Scaler::new(workload.recorded_restore(), clock::now()),
             scale: Scale::default(),
             known_sleep: None,
             orders: OrderBook::default(),
@@ -58,6 +61,8 @@ async fn until_scaled(controller: &ServiceController) -> WorkloadRef {
 /// Lives for as long as the service names the same workload.
 struct Driver<'a> {
     controller: &'a Arc<ServiceController>,
+    workload: &'a dyn WorkloadScaler,
+    leadership: &'a dyn Leadership,
     target: WorkloadRef,
     scaler: Scaler,
     scale: Scale,
@@ -92,8 +97,7 @@ impl Driver<'_> {
     }
 
     fn input(&self) -> ScalerInput {
-        let (authority, may_add) =
-            (self.controller.platform.authority(), self.controller.platform.may_add());
+        let (authority, may_add) = (self.leadership.authority(), self.leadership.may_add());
         let (state, service) = (self.controller.state.lock(), &self.controller.service);
         let elsewhere = state.elsewhere.usage;
         let mut input = ScalerInput {
@@ -213,14 +217,14 @@ impl Driver<'_> {
             self.scaler.wrote(0, slept_at, now);
         }
         if self.controller.service.is_shared() && self.scaler.replicas() == Some(0) {
-            self.scaler.set_restore(self.controller.platform.recorded_restore());
+            self.scaler.set_restore(self.workload.recorded_restore());
         }
         slept_at
     }
 
     async fn read(&mut self) {
         let asked = clock::now();
-        match self.controller.platform.read_scale(&self.target).await {
+        match self.workload.read_scale(&self.target).await {
             Ok(scale) => {
                 let was_starting = self.scaler.phase() == Some(Phase::Waking)
                     && self.controller.service.waiting() > 0;
@@ -244,13 +248,12 @@ impl Driver<'_> {
         if is_kedas && !self.may_wake_for_keda().await {
             return self.scaler.keep_calling();
         }
-        let written =
-            self.controller.platform.write_scale(&self.target, &self.scale, replicas.get()).await;
+        let written = self.workload.write_scale(&self.target, &self.scale, replicas.get()).await;
         if self.wrote(written, replicas.get(), decided) {
             let (target, waiting) = (&self.target, self.controller.service.waiting());
             let why = if is_kedas { ", since KEDA has not" } else { "" };
             self.controller.record(
-                Happening::Waking,
+                EventReason::Waking,
                 format!("waking {target} to {replicas}, with {waiting} waiting{why}"),
             );
         }
@@ -289,7 +292,7 @@ impl Driver<'_> {
         if is_news {
             let message = format!("cannot {verb} {}: {error}", self.target);
             match error.fault() {
-                Some(_) => self.controller.record(Happening::ScaleFailed, message),
+                Some(_) => self.controller.record(EventReason::ScaleFailed, message),
                 None => tracing::warn!(service = %self.controller.service.id, "{message}"),
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Driver;
 use crate::clock;
-use crate::control::{CallError, Happening};
+use crate::control::{CallError, EventReason};
 use crate::model::{EndpointId, PodRef};
 
 /// How often to look for another autoscaler: rarely, but soon again while there is one.
@@ -15,7 +15,7 @@ const RIVAL_RECHECK: Duration = Duration::from_secs(5);
 
 impl Driver<'_> {
     pub(super) async fn has_no_rival(&mut self) -> bool {
-        let checked = self.controller.platform.check_for_rivals(&self.target).await;
+        let checked = self.workload.check_sole_autoscaler(&self.target).await;
         self.check_rivals_at =
             clock::now() + if checked.is_ok() { RIVAL_CHECK } else { RIVAL_RECHECK };
         match &checked {
@@ -32,19 +32,14 @@ impl Driver<'_> {
             return;
         }
         if replicas < former {
-            controller
-                .platform
-                .prefer_to_remove(&self.idlest_pods((former - replicas) as usize))
-                .await;
+            self.workload.prefer_to_remove(&self.idlest_pods((former - replicas) as usize)).await;
         }
-        if controller.platform.authority().is_some()
-            || (replicas > former && controller.platform.may_add())
+        if self.leadership.authority().is_some() || (replicas > former && self.leadership.may_add())
         {
-            let written =
-                controller.platform.write_scale(&self.target, &self.scale, replicas).await;
+            let written = self.workload.write_scale(&self.target, &self.scale, replicas).await;
             if self.wrote(written, replicas, clock::now()) {
                 controller.record(
-                    Happening::Scaled,
+                    EventReason::Scaled,
                     format!("scaling {} from {former} to {replicas}", self.target),
                 );
             }

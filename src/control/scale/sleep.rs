@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Driver;
 use crate::clock;
-use crate::control::Happening;
+use crate::control::EventReason;
 use crate::model::{Phase, ScalePolicy};
 
 /// How long requests are kept from healthy pods while a write of zero is on its way.
@@ -18,13 +18,13 @@ const PROMPT_WRITE: Duration = Duration::from_secs(1);
 impl Driver<'_> {
     pub(super) async fn sleep(&mut self, policy: ScalePolicy, replicas: NonZeroU32) {
         let controller = self.controller;
-        if let Err(error) = controller.platform.record_restore(replicas).await {
+        if let Err(error) = self.workload.record_restore(replicas).await {
             self.wrote(Err(error), 0, clock::now());
             return;
         }
         let decided = clock::now();
         controller.suspend();
-        if !controller.platform.suspend_peers().await {
+        if !self.leadership.suspend_peers().await {
             self.scaler.failed(clock::now());
             return self.resume(false);
         }
@@ -37,7 +37,7 @@ impl Driver<'_> {
         }
 
         let (target, scale) = (self.target.clone(), self.scale.clone());
-        let mut write = pin!(controller.platform.write_scale(&target, &scale, 0));
+        let mut write = pin!(self.workload.write_scale(&target, &scale, 0));
         let written = match tokio::time::timeout(PROMPT_WRITE, &mut write).await {
             Ok(written) => written,
             Err(_) => {
@@ -46,15 +46,15 @@ impl Driver<'_> {
             }
         };
         let (what, why) = match self.scaler.phase() {
-            _ if is_paused => (Happening::Sleeping, "it is paused".to_owned()),
+            _ if is_paused => (EventReason::Sleeping, "it is paused".to_owned()),
             _ if seen.sleep_ordered.is_some() => {
-                (Happening::Sleeping, "it was asked to".to_owned())
+                (EventReason::Sleeping, "it was asked to".to_owned())
             }
             Some(Phase::Waking) => (
-                Happening::StartTimedOut,
+                EventReason::StartTimedOut,
                 format!("it did not start within {}", policy.start_timeout),
             ),
-            _ => (Happening::Sleeping, format!("it was idle for {}", policy.idle_after)),
+            _ => (EventReason::Sleeping, format!("it was idle for {}", policy.idle_after)),
         };
         let is_asleep = self.wrote(written, 0, decided);
         self.resume(is_asleep);
@@ -66,7 +66,7 @@ impl Driver<'_> {
     /// Has every replica dispatch again.
     pub(super) fn resume(&mut self, has_slept: bool) {
         self.controller.resume(has_slept);
-        self.controller.platform.resume_peers(has_slept);
+        self.leadership.resume_peers(has_slept);
         self.known_sleep = self.controller.state.lock().slept_at;
     }
 }

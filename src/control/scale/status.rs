@@ -1,7 +1,7 @@
 //! Tells the rest of the process what the scaler has seen and means to do.
 
 use super::Driver;
-use crate::control::{Happening, Health};
+use crate::control::{EventReason, Health};
 use crate::model::{Moment, Phase, Readable, ScalePolicy, ScaledBy};
 use crate::scaling::{IdleClock, ScalerInput};
 
@@ -73,7 +73,9 @@ impl Driver<'_> {
     ) {
         let (controller, counters) = (self.controller, &self.controller.service.counters);
         counters.sleeps.set(phase == Some(Phase::Asleep), now);
-        counters.starts.recall(controller.platform.recorded_cold_start());
+        counters
+            .starts
+            .recall(controller.platform.status.as_ref().and_then(|it| it.recorded_cold_start()));
         // A start that was under way before this process began has no known length.
         let is_cold = (before, phase) == (Some(Phase::Asleep), Some(Phase::Waking));
         match counters.starts.progress().0.filter(|_| phase == Some(Phase::Awake)) {
@@ -81,8 +83,10 @@ impl Driver<'_> {
                 counters.starts.finished(now - began);
                 controller.state.lock().scaler_status.undone_wakes = 0;
                 if seen.authority.is_some() {
-                    controller
-                        .record(Happening::Awake, format!("awake after {}", Readable(now - began)));
+                    controller.record(
+                        EventReason::Awake,
+                        format!("awake after {}", Readable(now - began)),
+                    );
                 }
             }
             None => counters.starts.set_began(is_cold.then(|| self.scaler.awake_since())),

@@ -14,7 +14,7 @@ use crate::kubernetes::backend::{ServiceFacts, ServiceName, SliceFacts};
 use crate::kubernetes::claims::{Award, Claimant};
 use crate::kubernetes::crd::ActivationStatus;
 use crate::kubernetes::install::Install;
-use crate::kubernetes::link::Link;
+use crate::kubernetes::platform;
 use crate::kubernetes::ports::{self, Chosen};
 use crate::kubernetes::renames::Renames;
 use crate::kubernetes::status::StatusWriter;
@@ -269,7 +269,7 @@ impl Entry {
                     controller
                 }
                 None => {
-                    control.add(self.stored.id.clone(), spec, Arc::new(Link(self.status.clone())))
+                    control.add(self.stored.id.clone(), spec, platform::of(self.status.clone()))
                 }
             };
             let reports = slices.facts().flat_map(|slice| &slice.endpoints);

@@ -1,4 +1,4 @@
-//! What control calls for one Activation.
+//! Implements control's platform traits for one Activation.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -17,14 +17,20 @@ use super::status::StatusWriter;
 use super::{pod, scale, scaled_object};
 use crate::clock;
 use crate::control::{
-    CallError, Candidate, Happening, Health, Inspection, Platform, Scale, ScaledObject,
+    CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
+    Scale, ScaledObject, StatusSink, WorkloadScaler,
 };
 use crate::model::{Check, EndpointId, Moment, PodRef, ProbePlan, WorkloadRef};
 
-pub struct Link(pub Arc<StatusWriter>);
+pub fn of(status: Arc<StatusWriter>) -> Platform {
+    let it = Arc::new(ActivationPlatform(status));
+    Platform { endpoints: it.clone(), scaling: Some((it.clone(), it.clone())), status: Some(it) }
+}
+
+struct ActivationPlatform(Arc<StatusWriter>);
 
 #[async_trait]
-impl Platform for Link {
+impl EndpointSource for ActivationPlatform {
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError> {
         let EndpointId::Pod(wanted) = &candidate.id else {
             return Ok(match candidate.policy.path.clone() {
@@ -52,6 +58,15 @@ impl Platform for Link {
         Timestamp::now().duration_since(pod::ready_since(&pod)?).try_into().ok()
     }
 
+    async fn diagnose(&self, workload: Option<&WorkloadRef>) -> Option<String> {
+        let (cluster, service) = (&self.0.install.cluster, self.0.backend()?);
+        let found = diagnose(cluster, &self.0.id.namespace, &service, workload).await;
+        Some(found.summary().unwrap_or_else(|| format!("Service {service} has no ready endpoint")))
+    }
+}
+
+#[async_trait]
+impl WorkloadScaler for ActivationPlatform {
     async fn read_scale(&self, workload: &WorkloadRef) -> Result<Scale, CallError> {
         scale::read(&self.0.install.cluster, &self.0.id.namespace, workload).await
     }
@@ -73,26 +88,7 @@ impl Platform for Link {
         self.0.restore_replicas()
     }
 
-    fn authority(&self) -> Option<Moment> {
-        Some(self.0.install.authority()?.max(self.0.in_charge_since()?))
-    }
-
-    fn may_add(&self) -> bool {
-        self.0.install.writes() && self.0.in_charge_since().is_some()
-    }
-
-    async fn suspend_peers(&self) -> bool {
-        match self.0.install.fleet() {
-            Some(fleet) => fleet.suspend_others(&self.0.id).await,
-            None => true,
-        }
-    }
-
-    fn resume_peers(&self, has_slept: bool) {
-        self.0.install.fleet().inspect(|fleet| fleet.resume_others(&self.0.id, has_slept));
-    }
-
-    async fn check_for_rivals(&self, workload: &WorkloadRef) -> Result<(), CallError> {
+    async fn check_sole_autoscaler(&self, workload: &WorkloadRef) -> Result<(), CallError> {
         scale::check_for_hpa(&self.0.install.cluster, &self.0.id.namespace, workload).await
     }
 
@@ -123,20 +119,38 @@ impl Platform for Link {
             }
         }
     }
+}
 
+#[async_trait]
+impl Leadership for ActivationPlatform {
+    fn authority(&self) -> Option<Moment> {
+        Some(self.0.install.authority()?.max(self.0.in_charge_since()?))
+    }
+
+    fn may_add(&self) -> bool {
+        self.0.install.writes() && self.0.in_charge_since().is_some()
+    }
+
+    async fn suspend_peers(&self) -> bool {
+        match self.0.install.fleet() {
+            Some(fleet) => fleet.suspend_others(&self.0.id).await,
+            None => true,
+        }
+    }
+
+    fn resume_peers(&self, has_slept: bool) {
+        self.0.install.fleet().inspect(|fleet| fleet.resume_others(&self.0.id, has_slept));
+    }
+}
+
+impl StatusSink for ActivationPlatform {
     fn recorded_cold_start(&self) -> Option<Duration> {
         self.0.last_cold_start()
     }
 
-    async fn diagnose(&self, workload: Option<&WorkloadRef>) -> Option<String> {
-        let (cluster, service) = (&self.0.install.cluster, self.0.backend()?);
-        let found = diagnose(cluster, &self.0.id.namespace, &service, workload).await;
-        Some(found.summary().unwrap_or_else(|| format!("Service {service} has no ready endpoint")))
-    }
-
-    fn record(&self, what: Happening, message: &str) {
+    fn record(&self, what: EventReason, message: &str) {
         // Every replica meets the same failure to scale.
-        if what != Happening::ScaleFailed || self.0.install.writes() {
+        if what != EventReason::ScaleFailed || self.0.install.writes() {
             self.0.events.add(what, message);
         }
     }
