@@ -39,7 +39,7 @@ use std::path::PathBuf;
 
 pub use activation::Stored;
 pub use api::{ApiError, Cluster, call, creating, found, patching};
-pub use backend::{Facts, ServiceFacts, SliceFacts};
+pub use backend::{Facts, Record, ServiceFacts, ServiceName, SliceFacts};
 pub use crd::crd_yaml;
 pub use diagnose::{Diagnosis, diagnose};
 pub use domains::DomainRule;
@@ -54,6 +54,7 @@ pub use pod::{
 pub use scale::{api as workload_api, check_scale_down, read as read_scale};
 pub use selector::{Selector, template_labels};
 pub use start::{Kubernetes, StartError};
+pub use store::Store;
 pub use uninstall::uninstall;
 pub use watch::{Event as WatchEvent, Watched, Watcher, deliver, list_where, watch_changes};
 
