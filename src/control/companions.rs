@@ -4,92 +4,99 @@
 //! cycle cannot keep itself awake.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::select_all;
 
-use super::{Control, ServiceController};
-use crate::model::{Moment, Name, ServiceId};
-use crate::scaling::Company;
+use crate::model::{Name, ServiceId};
+use crate::pool::Service;
+use crate::scaling::CompanionUsage;
 
-/// A warm request tells nobody, so the services are looked at this often.
+/// How often usage is read. A warm request notifies nobody, so it has to be polled.
 const REFRESH: Duration = Duration::from_secs(1);
-/// The least time between two looks, however many requests are held.
+/// The least time between two readings, however many requests are held.
 const SPACING: Duration = Duration::from_millis(20);
 
-/// The services that `wakeWith` links, as a graph that one task keeps up to date.
-#[derive(Default)]
-pub struct Companions {
-    controllers: Vec<Weak<ServiceController>>,
-    /// For each of them, the indices of those that it names.
-    links: Vec<Vec<usize>>,
+/// A service, as the graph sees it.
+pub trait Companion: Send + Sync + 'static {
+    fn service(&self) -> &Arc<Service>;
+    fn wake_with(&self) -> Vec<Name>;
+    /// Its own reasons to be awake.
+    fn own_usage(&self) -> CompanionUsage;
+    fn set_graph(&self, graph: Option<Arc<Graph>>);
+    fn set_companion_usage(&self, usage: CompanionUsage);
 }
 
-impl Control {
-    /// Builds the graph anew from the specs.
-    pub(super) fn link_companions(&self) {
-        let controllers: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
-        let (mut graph, mut indices) = (Companions::default(), BTreeMap::new());
-        for controller in &controllers {
-            let namespace = &controller.service.id.namespace;
-            let names = controller.state.lock().spec.wake_with.clone();
-            let named = |name| self.controller(&ServiceId { namespace: namespace.clone(), name });
-            for companion in names.into_iter().filter_map(named) {
-                let [from, to] = [controller, &companion].map(|it| {
-                    *indices.entry(it.service.id.clone()).or_insert_with(|| graph.add(it))
-                });
+/// The services that `wakeWith` links.
+#[derive(Default)]
+pub struct Graph {
+    nodes: Vec<Weak<dyn Companion>>,
+    /// For each node, the indices of those that it names.
+    links: Vec<Vec<usize>>,
+    indices: BTreeMap<ServiceId, usize>,
+}
+
+impl Graph {
+    /// Builds the graph from the specs, and gives it to its nodes. `None` if there is no link.
+    pub fn link<C: Companion>(
+        all: &[Arc<C>],
+        find: impl Fn(&ServiceId) -> Option<Arc<C>>,
+    ) -> Option<Arc<Self>> {
+        let mut graph = Self::default();
+        for node in all {
+            let namespace = &node.service().id.namespace;
+            let named = |name| find(&ServiceId { namespace: namespace.clone(), name });
+            for companion in node.wake_with().into_iter().filter_map(named) {
+                let (from, to) = (graph.index_of(node), graph.index_of(&companion));
                 graph.links[from].push(to);
             }
         }
         let graph = Arc::new(graph);
-        for controller in controllers {
-            let is_linked = indices.contains_key(&controller.service.id);
-            controller.state.lock().companions = is_linked.then(|| graph.clone());
+        for node in all {
+            let is_linked = graph.indices.contains_key(&node.service().id);
+            node.set_graph(is_linked.then(|| graph.clone()));
             if !is_linked {
-                controller.set_company(Company::default());
+                node.set_companion_usage(CompanionUsage::default());
             }
         }
-        *self.companions_task.lock() =
-            (!indices.is_empty()).then(|| self.tasks().spawn_owned("companions", graph.run()));
-    }
-}
-
-impl Companions {
-    fn add(&mut self, controller: &Arc<ServiceController>) -> usize {
-        self.controllers.push(Arc::downgrade(controller));
-        self.links.push(Vec::new());
-        self.links.len() - 1
+        (!graph.nodes.is_empty()).then_some(graph)
     }
 
-    async fn run(self: Arc<Self>) {
-        let sources =
-            self.controllers.iter().zip(&self.links).filter(|(_, named)| !named.is_empty());
-        let services: Vec<_> = sources
-            .filter_map(|(controller, _)| Some(controller.upgrade()?.service.clone()))
-            .collect();
+    fn index_of<C: Companion>(&mut self, node: &Arc<C>) -> usize {
+        *self.indices.entry(node.service().id.clone()).or_insert_with(|| {
+            self.nodes.push(Arc::<C>::downgrade(node));
+            self.links.push(Vec::new());
+            self.links.len() - 1
+        })
+    }
+
+    /// Refreshes the graph at intervals, and whenever a request is held.
+    pub async fn run(self: Arc<Self>) {
+        let sources = self.nodes.iter().zip(&self.links).filter(|(_, named)| !named.is_empty());
+        let services: Vec<_> =
+            sources.filter_map(|(node, _)| Some(node.upgrade()?.service().clone())).collect();
         while !services.is_empty() {
             let held: Vec<_> = services.iter().map(|it| Box::pin(it.next_waiter())).collect();
             self.refresh();
             tokio::time::sleep(SPACING).await;
-            // Over either way: a request is held, or it is time to look.
             let _ = tokio::time::timeout(REFRESH, select_all(held)).await;
         }
     }
 
-    /// Tells each service of the use of those that name it, directly or not.
-    fn refresh(&self) {
-        let controllers: Vec<_> = self.controllers.iter().map(Weak::upgrade).collect();
-        let own: Vec<_> =
-            controllers.iter().map(|it| it.as_deref().map(own_use).unwrap_or_default()).collect();
+    /// Gives each service the usage of those that name it, directly or not.
+    pub fn refresh(&self) {
+        let nodes: Vec<_> = self.nodes.iter().map(Weak::upgrade).collect();
+        let own = nodes.iter().map(|it| it.as_deref().map(Companion::own_usage));
+        let own: Vec<_> = own.map(Option::unwrap_or_default).collect();
         let is_in_use = spread(&self.links, |index| own[index].is_in_use);
         let last_used = spread(&self.links, |index| own[index].last_used);
         let last_held = spread(&self.links, |index| own[index].last_held);
         let awake_until = spread(&self.links, |index| own[index].awake_until);
-        for (index, controller) in controllers.iter().enumerate() {
-            let Some(controller) = controller else { continue };
-            controller.set_company(Company {
+        for (index, node) in nodes.iter().enumerate() {
+            let Some(node) = node else { continue };
+            node.set_companion_usage(CompanionUsage {
                 is_in_use: is_in_use[index],
                 last_used: last_used[index],
                 last_held: last_held[index],
@@ -98,17 +105,16 @@ impl Companions {
         }
     }
 
-    /// The names of the other services from which links lead to this one.
-    fn leading_to(&self, controller: &ServiceController) -> Vec<Name> {
+    /// The sorted names of the other services from which links lead to this one.
+    pub fn leading_to(&self, id: &ServiceId) -> Vec<String> {
         let mut named_by = vec![Vec::new(); self.links.len()];
         for (from, named) in self.links.iter().enumerate() {
             named.iter().for_each(|to| named_by[*to].push(from));
         }
-        let own = self.controllers.iter().position(|it| std::ptr::eq(it.as_ptr(), controller));
-        let is_reached = spread(&named_by, |index| Some(index) == own);
-        let reached = self.controllers.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
-        let names = reached.filter_map(|(it, _)| Some(it.upgrade()?.service.id.name.clone()));
-        names.collect::<BTreeSet<_>>().into_iter().collect()
+        let own = self.indices.get(id);
+        let is_reached = spread(&named_by, |index| Some(&index) == own);
+        let reached = self.indices.iter().filter(|(_, index)| is_reached[**index]);
+        reached.map(|(id, _)| id.name.to_string()).collect()
     }
 }
 
@@ -135,42 +141,6 @@ fn spread<T: Copy + Default + Ord>(links: &[Vec<usize>], value: impl Fn(usize) -
         origins.into_iter().flatten().find(|it| *it != node).map(&value).unwrap_or_default()
     };
     seen.into_iter().enumerate().map(greatest).collect()
-}
-
-fn own_use(controller: &ServiceController) -> Company {
-    let (usage, state) = (controller.total_usage(), controller.state.lock());
-    if state.spec.paused {
-        return Company::default();
-    }
-    Company {
-        is_in_use: usage.active > 0,
-        last_used: usage.last_used,
-        last_held: controller.service.last_held(),
-        awake_until: state
-            .scaler_status
-            .idle_clock
-            .map_or(Moment::START, |it| it.until(usage.last_used)),
-    }
-}
-
-impl ServiceController {
-    /// The services that it wakes and stays awake with.
-    pub(super) fn accompanied(&self) -> Vec<Name> {
-        let graph = self.state.lock().companions.clone();
-        graph.map(|graph| graph.leading_to(self)).unwrap_or_default()
-    }
-
-    /// For a decision that must not rest on a look from a second ago.
-    pub(super) fn refresh_company(&self) {
-        let graph = self.state.lock().companions.clone();
-        graph.inspect(|graph| graph.refresh());
-    }
-
-    fn set_company(&self, company: Company) {
-        if std::mem::replace(&mut self.state.lock().company, company) != company {
-            self.nudge();
-        }
-    }
 }
 
 #[cfg(test)]

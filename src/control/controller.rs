@@ -1,182 +1,518 @@
-//! One service's controller: holds its tracker, and keeps its probes and published pods in step with it.
+//! The service controller: owns one service's state, and publishes the pods that may take requests.
 //!
-//! Reports are applied in the call that brings them and never merged, so not even the shortest
-//! spell of readiness is missed.
+//! Each change is applied in the call that brings it and never merged with the next, so not even
+//! the shortest period of readiness is missed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, oneshot};
 
-use super::companions::Companions;
-use super::demand::KedaQuestions;
-use super::scale::ScalerStatus;
-use super::{Candidate, Common, Elsewhere, EventReason, Health, Platform, Usage, probing, scale};
+use super::companions::{Companion, Graph};
+use super::demand::{Demand, KedaQuestion};
+use super::endpoints::Endpoints;
+use super::platform::{Candidate, EventReason, Health, Platform};
+use super::probing::{ProbeEvent, ProbeTask};
+use super::report::{self, ServiceReport};
+use super::shared::Shared;
+use super::status::ScalerStatus;
+use super::usage::{PeerUsage, PodKey, Share, Usage};
 use crate::clock;
 use crate::model::{
-    EndpointId, EndpointReport, EndpointState, Fault, Location, Moment, Phase, ProbeMode,
-    ServiceSpec, printable,
+    EndpointId, EndpointReport, EndpointState, Fault, Location, Moment, Name, Phase, PodRef,
+    ProbeMode, ScaledBy, ServiceSpec, printable,
 };
-use crate::pool::{Admission, Endpoint, Route, Service, View};
-use crate::scaling::Company;
+use crate::pool::{Admission, Endpoint, Route, Service};
+use crate::scaling::{CompanionUsage, ScalerInput};
 use crate::tasks::Owned;
-use crate::tracker::{AddressTaken, Round, Tracked, Tracker};
+use crate::tracker::{AddressTaken, Round, Tracked};
+
+/// How long dispatch stays suspended for a sleep that this replica hears no more about.
+const MAX_SUSPENSION: Duration = Duration::from_secs(3);
+const MAX_KEDA_QUESTIONS: usize = 16;
+/// How long KEDA's question waits for the scale loop, which may be busy with a slow call.
+const KEDA_ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The least time between two Events about requests that timed out.
+const TIMEOUT_EVENT_SPACING: Duration = Duration::from_secs(10);
 
 pub struct ServiceController {
     pub service: Arc<Service>,
-    pub(super) platform: Platform,
-    pub(super) common: Arc<Common>,
-    pub(super) state: Mutex<State>,
-    /// The state has changed.
-    pub(super) changed: Notify,
+    this: Weak<Self>,
+    platform: Platform,
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+    changed: Notify,
     /// What the other replicas were last told. It is outside `state`, as it is read on every tick.
-    pub(super) shared_usage: Mutex<Usage>,
+    shared_usage: Mutex<Usage>,
 }
 
-pub(super) struct State {
-    pub spec: ServiceSpec,
-    pub tracker: Tracker,
-    pub members: BTreeMap<EndpointId, Member>,
-    /// No request is dispatched, because a sleep is being decided.
-    pub suspended_until: Option<Moment>,
-    /// Set while pods are condemned.
-    pub slept_at: Option<Moment>,
-    pub elsewhere: Elsewhere,
-    /// There if `wakeWith` links it with another service.
-    pub companions: Option<Arc<Companions>>,
-    pub company: Company,
-    pub keda: KedaQuestions,
-    pub scaler_status: ScalerStatus,
-    pub is_serving: bool,
-    /// When a pod last entered or left service.
-    pub last_change: Moment,
-    pub paused_since: Option<Moment>,
-    pub scaling: Health,
-    pub inspection_fault: Option<Fault>,
+struct State {
+    spec: ServiceSpec,
+    endpoints: Endpoints,
+    peers: PeerUsage,
+    /// Set if `wakeWith` links it with another service.
+    companion_graph: Option<Arc<Graph>>,
+    companions: CompanionUsage,
+    keda_questions: Vec<KedaQuestion>,
+    scaler: ScalerStatus,
+    paused_since: Option<Moment>,
+    inspection_fault: Option<Fault>,
     is_closed: bool,
-    reported: Health,
+    /// As it was last reported to the platform.
+    health: Health,
 }
 
-pub(super) struct Member {
-    pub endpoint: Arc<Endpoint>,
-    /// It was there when zero was written, so it is about to end whatever the platform still says.
-    pub is_condemned: bool,
-    probe: Option<(Round, Owned)>,
-    pub note: Option<Box<str>>,
-    early_since: Option<Moment>,
-}
-
+/// For the platform: the spec and the endpoints.
 impl ServiceController {
     pub(super) fn new(
         service: Arc<Service>,
         spec: ServiceSpec,
         platform: Platform,
-        common: Arc<Common>,
+        shared: Arc<Shared>,
     ) -> Arc<Self> {
-        let mut tracker = Tracker::default();
-        tracker.require_probe(spec.probed_port());
+        let mut endpoints = Endpoints::default();
+        endpoints.tracker.require_probe(spec.probed_port());
         let state = Mutex::new(State {
             spec,
-            tracker,
-            members: BTreeMap::new(),
-            suspended_until: None,
-            slept_at: None,
-            elsewhere: Elsewhere::default(),
-            companions: None,
-            company: Company::default(),
-            keda: KedaQuestions::default(),
-            scaler_status: ScalerStatus::default(),
-            is_serving: false,
-            last_change: Moment::START,
+            endpoints,
+            peers: PeerUsage::default(),
+            companion_graph: None,
+            companions: CompanionUsage::default(),
+            keda_questions: Vec::new(),
+            scaler: ScalerStatus::default(),
             paused_since: None,
-            scaling: Health::default(),
             inspection_fault: None,
             is_closed: false,
-            reported: Health::default(),
+            health: Health::default(),
         });
-        Arc::new(Self {
-            service,
-            platform,
-            common,
-            state,
-            changed: Notify::new(),
-            shared_usage: Mutex::default(),
+        let (changed, shared_usage) = Default::default();
+        Arc::new_cyclic(|this| {
+            let this = this.clone();
+            Self { service, this, platform, shared, state, changed, shared_usage }
         })
     }
 
-    pub fn configure(self: &Arc<Self>, spec: ServiceSpec) {
+    /// Replaces the spec. An unchanged one publishes nothing.
+    pub fn configure(&self, spec: ServiceSpec) {
+        if self.state.lock().spec == spec {
+            return;
+        }
         self.update(|state, _| {
             if (&state.spec.probe, &state.spec.port) != (&spec.probe, &spec.port) {
-                state.tracker.renew_rounds();
+                state.endpoints.tracker.renew_rounds();
                 state.inspection_fault = None;
             }
-            state.tracker.require_probe(spec.probed_port());
+            state.endpoints.tracker.require_probe(spec.probed_port());
             state.spec = spec;
         });
     }
 
-    /// Takes in everything that the platform lists for the service now.
-    pub fn observe<'a>(self: &Arc<Self>, reports: impl IntoIterator<Item = &'a EndpointReport>) {
-        self.update(|state, now| state.tracker.observe(reports, now));
+    /// Replaces the endpoints with all that the platform lists for the service now.
+    pub fn observe<'a>(&self, reports: impl IntoIterator<Item = &'a EndpointReport>) {
+        self.update(|state, now| state.endpoints.tracker.observe(reports, now));
     }
 
-    /// Takes early word that a pod is starting.
-    pub fn expect(
-        self: &Arc<Self>,
-        id: &EndpointId,
-        location: Location,
-    ) -> Result<(), AddressTaken> {
-        self.update(|state, now| state.tracker.expect(id, location, now))
+    /// Announces a starting pod that the platform may not list yet.
+    pub fn expect(&self, id: &EndpointId, location: Location) -> Result<(), AddressTaken> {
+        self.update(|state, now| state.endpoints.tracker.expect(id, location, now))
     }
 
-    /// Takes that word back.
-    pub fn withdraw(self: &Arc<Self>, id: &EndpointId) {
-        self.update(|state, now| state.tracker.withdraw(id, now));
+    /// Withdraws such an announcement.
+    pub fn withdraw(&self, id: &EndpointId) {
+        self.update(|state, now| state.endpoints.tracker.withdraw(id, now));
     }
 
-    /// Whether the pod is known by that word alone.
+    /// Whether the pod is known only from an announcement.
     pub fn is_unconfirmed(&self, id: &EndpointId) -> bool {
-        self.state.lock().tracker.is_unconfirmed(id)
+        self.state.lock().endpoints.tracker.is_unconfirmed(id)
     }
 
-    pub(super) fn set_stale(self: &Arc<Self>, is_stale: bool) {
-        self.update(|state, now| match is_stale {
-            true => state.tracker.mark_stale(now),
-            false => state.tracker.mark_fresh(now),
-        });
-    }
-
-    pub(super) fn close(self: &Arc<Self>) {
-        self.update(|state, _| state.is_closed = true);
-    }
-
-    pub fn in_flight(&self, id: &EndpointId) -> u32 {
-        self.state.lock().members.get(id).map_or(0, |member| member.endpoint.in_flight())
-    }
-
+    /// A route to the port that the spec names.
     pub fn route(&self) -> Arc<Route> {
         Arc::new(Route::new(self.service.clone(), self.state.lock().spec.port.clone()))
     }
 
-    pub(super) async fn run(self: Arc<Self>) {
-        tokio::join!(
-            self.service.clone().tend(),
-            self.keep_time(),
-            scale::run(&self),
-            self.explain_timeouts()
-        );
+    /// Says whether the endpoints that were last observed may be out of date.
+    pub fn set_stale(&self, is_stale: bool) {
+        self.update(|state, now| match is_stale {
+            true => state.endpoints.tracker.mark_stale(now),
+            false => state.endpoints.tracker.mark_fresh(now),
+        });
     }
 
+    pub(super) fn close(&self) {
+        self.update(|state, _| state.is_closed = true);
+    }
+}
+
+/// For the fleet: usage, quotas and the agreement to sleep.
+impl ServiceController {
+    /// The usage through this replica.
+    pub fn usage(&self) -> Usage {
+        let service = &self.service;
+        // In this order: a request that ends in between has set its time by then.
+        let (active, waiting) = (service.active(), service.waiting());
+        Usage { active, waiting, last_used: service.last_used().max(service.last_held()) }
+    }
+
+    /// Whether the usage has changed since [`Self::share`].
+    pub fn usage_has_changed(&self) -> bool {
+        *self.shared_usage.lock() != self.usage()
+    }
+
+    /// This replica's share of the service, which the caller has to send to the leader.
+    pub fn share(&self) -> Share {
+        let state = self.state.lock();
+        let limit = state.spec.policy.concurrency;
+        let is_autoscaled = state.spec.scale.as_ref().is_some_and(|it| it.autoscale.is_some());
+        let pods = state.endpoints.shares(limit.is_some());
+        let pods = pods.take_while(|_| limit.is_some() || is_autoscaled);
+        let usage = self.usage();
+        *self.shared_usage.lock() = usage;
+        Share { usage, first_waiter: self.service.first_waiter(), limit, pods: pods.collect() }
+    }
+
+    /// Sets how many slots of each pod this replica may use. A pod that is not named gets none.
+    pub fn set_quotas(&self, quotas: &BTreeMap<PodKey, u32>) {
+        let state = self.state.lock();
+        if state.spec.policy.concurrency.is_some() {
+            state.endpoints.set_quotas(quotas);
+        }
+        drop(state);
+        self.service.dispatch();
+    }
+
+    pub fn set_peer_usage(&self, peers: PeerUsage) {
+        let is_unused = peers.usage.active == 0;
+        let former = std::mem::replace(&mut self.state.lock().peers, peers);
+        if is_unused != (former.usage.active == 0) {
+            self.nudge();
+        }
+    }
+
+    /// Stops dispatching until [`Self::resume`], but not for long.
+    pub fn suspend(&self) {
+        self.update(|state, now| state.endpoints.suspended_until = Some(now + MAX_SUSPENSION));
+    }
+
+    /// Ends a suspension. If zero was written, the present pods get no more requests.
+    pub fn resume(&self, has_slept: bool) {
+        self.update(|state, now| {
+            state.endpoints.suspended_until = None;
+            if has_slept {
+                state.endpoints.set_slept_at(Some(now));
+            }
+        });
+    }
+
+    /// Makes the scale loop decide again, because one of its inputs has changed.
+    pub fn nudge(&self) {
+        self.changed.notify_waiters();
+    }
+}
+
+/// For KEDA.
+impl ServiceController {
+    pub fn is_scaled_by_keda(&self) -> bool {
+        self.state.lock().spec.scale.as_ref().is_some_and(|scale| scale.by != ScaledBy::Wakegate)
+    }
+
+    /// The demand to answer KEDA with. If it is inactive, no request goes to a pod until it is
+    /// clear whether KEDA has written zero.
+    pub async fn answer_keda(&self, latch: Duration) -> Option<Demand> {
+        let (demand, (answer, answered)) = (self.demand(), oneshot::channel());
+        {
+            let mut state = self.state.lock();
+            state.scaler.keda_asked_at = Some(clock::now());
+            let is_at_zero = state.scaler.health.phase == Some(Phase::Asleep);
+            let is_asleep = is_at_zero && !state.endpoints.is_serving();
+            if is_asleep || demand.is_none_or(|demand| demand.is_active(latch)) {
+                return demand;
+            }
+            state.keda_questions.retain(|question| !question.answer.is_closed());
+            if state.keda_questions.len() >= MAX_KEDA_QUESTIONS {
+                return None;
+            }
+            state.keda_questions.push(KedaQuestion { latch, answer });
+        }
+        self.nudge();
+        tokio::time::timeout(KEDA_ANSWER_TIMEOUT, answered).await.ok()?.ok()
+    }
+
+    pub(super) fn demand(&self) -> Option<Demand> {
+        let (usage, state) = (self.total_usage(), self.state.lock());
+        Demand::of(&state.spec, &state.scaler, usage, clock::now())
+    }
+
+    pub(super) fn has_keda_questions(&self) -> bool {
+        !self.state.lock().keda_questions.is_empty()
+    }
+
+    pub(super) fn take_keda_questions(&self) -> Vec<KedaQuestion> {
+        std::mem::take(&mut self.state.lock().keda_questions)
+    }
+}
+
+/// For the scale loop.
+impl ServiceController {
+    /// Resolves at the next change after this call.
+    pub(super) fn changed(&self) -> Notified<'_> {
+        self.changed.notified()
+    }
+
+    pub(super) fn with_spec<T>(&self, read: impl FnOnce(&ServiceSpec) -> T) -> T {
+        read(&self.state.lock().spec)
+    }
+
+    /// What the controller knows of the scaler's input. The rest permits nothing.
+    pub(super) fn scaler_input(&self) -> ScalerInput {
+        let (state, service) = (self.state.lock(), &self.service);
+        let (endpoints, peers) = (&state.endpoints, state.peers.usage);
+        ScalerInput {
+            active: service.active().saturating_add(peers.active),
+            waiting: service.waiting().saturating_add(peers.waiting),
+            last_used: service.last_used().max(peers.last_used),
+            last_held: service.last_held(),
+            last_rollout: endpoints.tracker.last_rollout(),
+            last_change: endpoints.last_change(),
+            serving: endpoints.is_serving(),
+            paused_since: state.paused_since,
+            stale: endpoints.tracker.is_stale(),
+            is_forcing: state.spec.orders.is_forcing,
+            companions: state.companions,
+            ..ScalerInput::default()
+        }
+    }
+
+    /// Reads or changes the scaler's status, and reports any change of health.
+    pub(super) fn with_scaler_status<T>(&self, change: impl FnOnce(&mut ScalerStatus) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state.scaler);
+        self.report_health(&mut state);
+        result
+    }
+
+    /// When zero was written, while the pods from before then are kept out of service.
+    pub(super) fn slept_at(&self) -> Option<Moment> {
+        self.state.lock().endpoints.slept_at()
+    }
+
+    /// Lets those pods serve again.
+    pub(super) fn readmit_pods(&self) {
+        self.update(|state, _| state.endpoints.set_slept_at(None));
+    }
+
+    pub(super) fn idlest_pods(&self, count: usize) -> Vec<Arc<PodRef>> {
+        let state = self.state.lock();
+        state.endpoints.idlest(count, &state.peers.in_flight)
+    }
+
+    /// Reads the companions' usage anew, for a decision that must not rest on older figures.
+    pub(super) fn refresh_companions(&self) {
+        let graph = self.state.lock().companion_graph.clone();
+        graph.inspect(|graph| graph.refresh());
+    }
+
+    pub(super) fn recorded_cold_start(&self) -> Option<Duration> {
+        self.platform.status.as_ref()?.recorded_cold_start()
+    }
+
+    /// Logs an event, and passes it to the platform.
+    pub(super) fn record(&self, reason: EventReason, message: String) {
+        match reason.is_failure() {
+            true => tracing::warn!(service = %self.service.id, "{message}"),
+            false => tracing::info!(service = %self.service.id, "{message}"),
+        }
+        self.platform.status.iter().for_each(|sink| sink.record(reason, &message));
+    }
+}
+
+/// For reports.
+impl ServiceController {
+    pub fn report(&self) -> ServiceReport {
+        let (state, service) = (self.state.lock(), &self.service);
+        ServiceReport {
+            id: service.id.clone(),
+            phase: state.health.phase,
+            waiting: service.waiting(),
+            active: service.active(),
+            last_cold_start_ms: service.counters.starts.progress().1.map(|it| it.as_millis()),
+            endpoints: state.endpoints.rows(service, clock::now()).collect(),
+        }
+    }
+
+    /// The number of endpoints in each state, in the order of [`EndpointState::ALL`].
+    pub fn count_endpoints(&self) -> [u32; EndpointState::ALL.len()] {
+        let (state, mut counts) = (self.state.lock(), [0; EndpointState::ALL.len()]);
+        let endpoints = state.endpoints.tracker.endpoints(clock::now());
+        endpoints.for_each(|(_, it)| counts[it.state() as usize] += 1);
+        counts
+    }
+
+    pub fn in_flight(&self, id: &EndpointId) -> u32 {
+        self.state.lock().endpoints.in_flight(id)
+    }
+
+    /// The usage through all replicas, as far as this one knows.
+    pub fn total_usage(&self) -> Usage {
+        self.usage().plus(self.state.lock().peers.usage)
+    }
+
+    /// Says in plain sentences what keeps the workload awake or undoes its wakes.
+    pub fn explain(&self) -> Vec<String> {
+        let graph = self.state.lock().companion_graph.clone();
+        let woken_by = graph.map(|graph| graph.leading_to(&self.service.id)).unwrap_or_default();
+        let (input, state) = (self.scaler_input(), self.state.lock());
+        report::explain(&state.spec, &state.scaler, &input, &woken_by, clock::now())
+    }
+}
+
+impl Companion for ServiceController {
+    fn service(&self) -> &Arc<Service> {
+        &self.service
+    }
+
+    fn wake_with(&self) -> Vec<Name> {
+        self.state.lock().spec.wake_with.clone()
+    }
+
+    fn own_usage(&self) -> CompanionUsage {
+        let (Usage { active, last_used, .. }, state) = (self.total_usage(), self.state.lock());
+        if state.spec.paused {
+            return CompanionUsage::default();
+        }
+        let awake_until = state.scaler.idle_clock.map_or(Moment::START, |it| it.until(last_used));
+        let last_held = self.service.last_held();
+        CompanionUsage { is_in_use: active > 0, last_used, last_held, awake_until }
+    }
+
+    fn set_graph(&self, graph: Option<Arc<Graph>>) {
+        self.state.lock().companion_graph = graph;
+    }
+
+    fn set_companion_usage(&self, usage: CompanionUsage) {
+        if std::mem::replace(&mut self.state.lock().companions, usage) != usage {
+            self.nudge();
+        }
+    }
+}
+
+/// The controller's own work.
+impl ServiceController {
+    /// Runs the service's timers, for as long as it exists.
+    pub(super) async fn run(&self) {
+        tokio::join!(self.service.clone().tend(), self.apply_deadlines(), self.explain_timeouts());
+    }
+
+    /// Changes the state, then publishes one view that follows from it.
+    fn update<T>(&self, change: impl FnOnce(&mut State, Moment) -> T) -> T {
+        let (state, now) = (&mut *self.state.lock(), clock::now());
+        let result = change(state, now);
+        let State { spec, endpoints, paused_since, is_closed, .. } = state;
+        *paused_since = spec.paused.then(|| paused_since.unwrap_or(now));
+        let admission = match (is_closed, spec.paused) {
+            (true, _) => Admission::Removed,
+            (false, true) => Admission::Paused,
+            (false, false) => Admission::Open,
+        };
+        let view = endpoints.sync(&self.service, spec, admission, now, |id, tracked, endpoint| {
+            self.start_probe(spec, id, tracked, endpoint)
+        });
+        self.service.publish(view);
+        self.report_health(state);
+        self.changed.notify_waiters();
+        result
+    }
+
+    fn report_health(&self, state: &mut State) {
+        let mut health = state.scaler.health.clone();
+        health.fault = health.fault.or(state.inspection_fault.clone());
+        if state.spec.paused {
+            health.phase = Some(Phase::Paused);
+        } else if state.spec.scale.is_none() {
+            health.phase = Some(Phase::Awake);
+        }
+        if health != state.health {
+            self.platform.status.iter().for_each(|sink| sink.report(&health));
+            state.health = health;
+        }
+    }
+
+    fn start_probe(
+        &self,
+        spec: &ServiceSpec,
+        id: &EndpointId,
+        tracked: &Tracked,
+        endpoint: &Arc<Endpoint>,
+    ) -> Option<Owned> {
+        let port = tracked.location.port(&spec.port.name);
+        let candidate = Candidate {
+            id: id.clone(),
+            port: port.filter(|_| spec.probe.mode != ProbeMode::Never)?,
+            protocol: spec.port.protocol,
+            policy: spec.probe.clone(),
+            announced_at: tracked.announced_at,
+        };
+        let (this, id, round) = (self.this.upgrade()?, id.clone(), tracked.round()?);
+        let task = ProbeTask {
+            candidate,
+            service: self.service.clone(),
+            source: self.platform.endpoints.clone(),
+            shared: self.shared.clone(),
+            endpoint: endpoint.clone(),
+            send: Box::new(move |event| this.on_probe_event(&id, round, event)),
+        };
+        Some(task.spawn(tracked.is_unverified().then_some(tracked.first_seen)))
+    }
+
+    fn on_probe_event(&self, id: &EndpointId, round: Round, event: ProbeEvent) {
+        match event {
+            ProbeEvent::Verdict(verdict) => {
+                tracing::debug!(service = %self.service.id, "{id}: {verdict:?}");
+                self.update(|state, now| state.endpoints.tracker.probed(id, round, verdict, now));
+            }
+            ProbeEvent::Note(note) => {
+                note.iter()
+                    .for_each(|it| tracing::debug!(service = %self.service.id, "{id}: {it}"));
+                self.state.lock().endpoints.set_note(id, note);
+            }
+            ProbeEvent::Inspected(fault) => {
+                let mut state = self.state.lock();
+                state.inspection_fault = fault;
+                self.report_health(&mut state);
+            }
+        }
+    }
+
+    /// Updates the state whenever time alone changes it.
+    async fn apply_deadlines(&self) {
+        let mut last_update = clock::now();
+        loop {
+            let changed = self.changed.notified();
+            let deadline = {
+                let Endpoints { tracker, suspended_until, .. } = &self.state.lock().endpoints;
+                tracker.next_deadline(last_update).min(suspended_until.unwrap_or(Moment::NEVER))
+            };
+            tokio::select! {
+                biased;
+                () = clock::sleep_until(deadline) => {
+                    last_update = clock::now();
+                    self.update(|state, now| state.endpoints.tracker.advance(now));
+                }
+                () = changed => {}
+            }
+        }
+    }
+
+    /// Records why held requests timed out.
     async fn explain_timeouts(&self) {
-        const SPACING: Duration = Duration::from_secs(10);
         loop {
             self.service.timed_out.notified().await;
-            let (is_serving, workload) = {
-                let state = self.state.lock();
-                (state.is_serving, state.spec.scale.as_ref().map(|it| it.target.clone()))
-            };
+            let is_serving = self.state.lock().endpoints.is_serving();
+            let workload = self.with_spec(|spec| Some(spec.scale.as_ref()?.target.clone()));
             let cause = match (is_serving, self.service.has_pods()) {
                 (true, true) => Some("its pods are all at their limit".to_owned()),
                 (true, false) => Some(
@@ -184,169 +520,13 @@ impl ServiceController {
                 ),
                 (false, _) => self.platform.endpoints.diagnose(workload.as_ref()).await,
             };
-            let noted = || {
-                self.report()
-                    .endpoints
-                    .into_iter()
-                    .find_map(|it| Some(format!("{}: {}", it.name, it.note?)))
-            };
-            let cause =
-                cause.into_iter().chain(noted()).reduce(|cause, note| format!("{cause}; {note}"));
-            let cause = cause.unwrap_or_else(|| "it has no pod".to_owned());
-            let cause = printable(&cause);
-            self.record(
-                EventReason::HoldTimeout,
-                format!("hold-timeout: a request waited in vain: {cause}"),
-            );
-            tokio::time::sleep(SPACING).await;
+            let mut rows = self.report().endpoints.into_iter();
+            let note = rows.find_map(|it| Some(format!("{}: {}", it.name, it.note?)));
+            let cause = cause.into_iter().chain(note).reduce(|cause, it| format!("{cause}; {it}"));
+            let cause = printable(cause.as_deref().unwrap_or("it has no pod"));
+            let message = format!("hold-timeout: a request waited in vain: {cause}");
+            self.record(EventReason::HoldTimeout, message);
+            tokio::time::sleep(TIMEOUT_EVENT_SPACING).await;
         }
-    }
-
-    pub(super) fn record(&self, what: EventReason, message: String) {
-        match what.is_failure() {
-            true => tracing::warn!(service = %self.service.id, "{message}"),
-            false => tracing::info!(service = %self.service.id, "{message}"),
-        }
-        self.platform.status.iter().for_each(|sink| sink.record(what, &message));
-    }
-
-    pub(super) fn note(&self, id: &EndpointId, note: Option<String>) {
-        note.iter().for_each(|note| tracing::debug!(service = %self.service.id, "{id}: {note}"));
-        if let Some(member) = self.state.lock().members.get_mut(id) {
-            member.note = note.map(Into::into);
-        }
-    }
-
-    async fn keep_time(self: &Arc<Self>) {
-        let mut last_look = clock::now();
-        loop {
-            let changed = self.changed.notified();
-            let deadline = {
-                let state = self.state.lock();
-                state
-                    .tracker
-                    .next_deadline(last_look)
-                    .min(state.suspended_until.unwrap_or(Moment::NEVER))
-            };
-            tokio::select! {
-                biased;
-                () = clock::sleep_until(deadline) => {
-                    last_look = clock::now();
-                    self.update(|state, now| state.tracker.advance(now));
-                }
-                () = changed => {}
-            }
-        }
-    }
-
-    /// Changes the state, then brings everything that follows from it into line.
-    pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Moment) -> T) -> T {
-        let mut state = self.state.lock();
-        let now = clock::now();
-        let result = change(&mut state, now);
-        state.paused_since = state.spec.paused.then(|| state.paused_since.unwrap_or(now));
-        state.suspended_until.take_if(|until| *until <= now);
-        let view = self.follow_tracker(&mut state, now);
-        self.service.publish(view);
-        let health = state.health();
-        if health != state.reported {
-            self.platform.status.iter().for_each(|sink| sink.report(&health));
-            state.reported = health;
-        }
-        self.changed.notify_waiters();
-        result
-    }
-
-    fn follow_tracker(self: &Arc<Self>, state: &mut State, now: Moment) -> View {
-        let admission = match (state.is_closed, state.spec.paused) {
-            (true, _) => Admission::Removed,
-            (false, true) => Admission::Paused,
-            (false, false) => Admission::Open,
-        };
-        let mut view = View::new(state.spec.policy, admission);
-        view.no_wake = state.spec.no_wake.clone();
-        let mut former = std::mem::take(&mut state.members);
-        state.is_serving = false;
-        let has_quotas = self.service.is_shared() && state.spec.policy.concurrency.is_some();
-        for (id, tracked) in state.tracker.endpoints(now) {
-            let mut member = former.remove(id).unwrap_or_else(|| Member {
-                endpoint: Endpoint::new(tracked.location.addresses.clone()),
-                is_condemned: false,
-                probe: None,
-                note: (state.spec.probe.mode == ProbeMode::Never)
-                    .then(|| "it is not probed: probe.mode is never".into()),
-                early_since: None,
-            });
-            let is_wanted = admission == Admission::Open && !member.is_condemned;
-            let in_service = is_wanted && tracked.state().takes_requests();
-            if member.endpoint.is_in_service() != in_service {
-                state.last_change = now;
-            }
-            let early_since = member.early_since.take();
-            match (tracked.state(), early_since) {
-                (EndpointState::Early, since) => member.early_since = since.or(Some(now)),
-                (EndpointState::Ready, Some(since)) => {
-                    self.service.counters.served_early.add(now - since)
-                }
-                _ => {}
-            }
-            member.endpoint.set_in_service(in_service);
-            member.endpoint.set_addresses(&tracked.location.addresses);
-            member.endpoint.set_cut_at(tracked.cut_at());
-            if has_quotas == (member.endpoint.quota_and_in_flight().0 == Endpoint::NO_QUOTA) {
-                member.endpoint.set_quota(if has_quotas { 0 } else { Endpoint::NO_QUOTA });
-            }
-            state.is_serving |= in_service;
-            if in_service && state.suspended_until.is_none() {
-                view.add(&member.endpoint, &tracked.location.ports);
-            }
-            let round = tracked.round().filter(|_| is_wanted);
-            member.probe = member
-                .probe
-                .filter(|(running, _)| Some(*running) == round)
-                .or_else(|| Some((round?, self.start_probe(&state.spec, id, tracked, round?)?)));
-            state.members.insert(id.clone(), member);
-        }
-        view
-    }
-
-    fn start_probe(
-        self: &Arc<Self>,
-        spec: &ServiceSpec,
-        id: &EndpointId,
-        tracked: &Tracked,
-        round: Round,
-    ) -> Option<Owned> {
-        let port = tracked.location.port(&spec.port.name)?;
-        (spec.probe.mode != ProbeMode::Never).then(|| {
-            let (protocol, policy) = (spec.port.protocol, spec.probe.clone());
-            let candidate = Candidate {
-                id: id.clone(),
-                port,
-                protocol,
-                policy,
-                announced_at: tracked.announced_at,
-            };
-            let (controller, tasks) = (self.clone(), &self.common.tasks);
-            match tracked.is_unverified() {
-                true => tasks.spawn_owned(
-                    "probe",
-                    probing::verify(controller, candidate, round, tracked.first_seen),
-                ),
-                false => tasks.spawn_owned("probe", probing::run(controller, candidate, round)),
-            }
-        })
-    }
-}
-
-impl State {
-    pub fn health(&self) -> Health {
-        let phase = match &self.spec {
-            spec if spec.paused => Some(Phase::Paused),
-            spec if spec.scale.is_none() => Some(Phase::Awake),
-            _ => self.scaling.phase,
-        };
-        let fault = self.scaling.fault.clone().or(self.inspection_fault.clone());
-        Health { phase, fault, ..self.scaling.clone() }
     }
 }

@@ -6,73 +6,59 @@
 mod companions;
 mod controller;
 mod demand;
-mod orders;
+mod endpoints;
 mod platform;
 mod probing;
 mod report;
 mod scale;
-mod share;
+mod shared;
+mod status;
+mod usage;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, broadcast, watch};
+use tokio::sync::{broadcast, watch};
 
 pub use controller::ServiceController;
-pub use demand::{Call, Demand};
+pub use demand::{Demand, WakeSignal};
 pub use platform::EventReason as Happening;
 pub use platform::{
     CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
     Scale, ScaledObject, StatusSink, WorkloadScaler,
 };
-pub use share::{Elsewhere, PodKey, PodShare, Share, Usage};
+pub use usage::{PeerUsage, PodKey, PodShare, Share, Usage};
 
+use self::companions::Graph;
+use self::shared::Shared;
 use crate::model::{HostPattern, ServiceId, ServiceSpec};
 use crate::pool::{Limits, Service, Sharing};
-use crate::probe::Prober;
 use crate::routing::Table;
 use crate::tasks::{Owned, Tasks};
 
-/// Routine calls to the platform that may be under way at once. Wakes do not wait for a turn.
-const ROUTINE_CALLS: usize = 16;
-const UNREAD_CALLS: usize = 256;
-
+/// The registry of service controllers.
 pub struct Control {
     services: DashMap<ServiceId, (Arc<ServiceController>, Owned)>,
     table: Arc<Table>,
     limits: Arc<Limits>,
     sharing: Option<Arc<Sharing>>,
-    common: Arc<Common>,
+    shared: Arc<Shared>,
     companions_task: Mutex<Option<Owned>>,
     is_stale: AtomicBool,
     synced: watch::Sender<bool>,
 }
 
-/// What all controllers share.
-struct Common {
-    tasks: Tasks,
-    prober: Prober,
-    routine_calls: Semaphore,
-    calls: broadcast::Sender<Call>,
-}
-
 impl Control {
-    /// `sharing` is for one replica of several.
+    /// Creates an empty registry. `sharing` is for one replica of several.
     pub fn new(limits: Limits, sharing: Option<Arc<Sharing>>, tasks: Tasks) -> Arc<Self> {
-        let routine_calls = Semaphore::new(ROUTINE_CALLS);
         Arc::new(Self {
             services: DashMap::new(),
             table: Arc::default(),
             limits: Arc::new(limits),
             sharing,
-            common: Arc::new(Common {
-                tasks,
-                prober: Prober::default(),
-                routine_calls,
-                calls: broadcast::Sender::new(UNREAD_CALLS),
-            }),
+            shared: Arc::new(Shared::new(tasks)),
             companions_task: Mutex::default(),
             is_stale: AtomicBool::new(false),
             synced: watch::Sender::new(false),
@@ -84,10 +70,10 @@ impl Control {
     }
 
     pub fn tasks(&self) -> &Tasks {
-        &self.common.tasks
+        &self.shared.tasks
     }
 
-    /// Starts to look after a service. It gets requests once [`Self::route`] gives it hosts.
+    /// Starts a service's controller. It gets requests once [`Self::route`] gives it hosts.
     pub fn add(
         &self,
         id: ServiceId,
@@ -96,24 +82,36 @@ impl Control {
     ) -> Arc<ServiceController> {
         self.remove(&id);
         let service = Service::new(id.clone(), self.limits.clone(), self.sharing.clone());
-        let controller = ServiceController::new(service, spec, platform, self.common.clone());
+        let (scaling, shared) = (platform.scaling.clone(), self.shared.clone());
+        let controller = ServiceController::new(service, spec, platform, self.shared.clone());
         controller.set_stale(self.is_stale.load(SeqCst));
-        let task = self.tasks().spawn_owned("service", controller.clone().run());
+        let running = controller.clone();
+        let task = self.tasks().spawn_owned("service", async move {
+            let scale = async {
+                if let Some((api, leadership)) = &scaling {
+                    scale::run(&running, &shared, &**api, &**leadership).await;
+                }
+            };
+            tokio::join!(running.run(), scale);
+        });
         self.services.insert(id, (controller.clone(), task));
         controller
     }
 
-    /// Requests that are at a pod finish; those that wait are refused.
+    /// Stops a service's controller. Requests that are at a pod finish; those that wait are refused.
     pub fn remove(&self, id: &ServiceId) {
         if let Some((_, (controller, _task))) = self.services.remove(id) {
             controller.close();
         }
     }
 
-    /// Replaces the whole table of hosts, and works out anew who wakes with whom.
+    /// Replaces the whole table of hosts, and rebuilds the graph of `wakeWith`.
     pub fn route<'a>(&self, hosts: impl IntoIterator<Item = (HostPattern, &'a ServiceController)>) {
         self.table.replace(hosts.into_iter().map(|(host, controller)| (host, controller.route())));
-        self.link_companions();
+        let all: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
+        let graph = Graph::link(&all, |id| self.controller(id));
+        *self.companions_task.lock() =
+            graph.map(|it| self.tasks().spawn_owned("companions", it.run()));
     }
 
     /// Says whether the platform's reports of endpoints may be out of date.
@@ -123,13 +121,23 @@ impl Control {
         }
     }
 
-    /// The table now holds everything that was there at the start.
+    /// Marks that the table now holds everything that was there at the start.
     pub fn mark_synced(&self) {
         self.synced.send_if_modified(|synced| !std::mem::replace(synced, true));
     }
 
     pub fn synced(&self) -> watch::Receiver<bool> {
         self.synced.subscribe()
+    }
+
+    pub fn wake_signals(&self) -> broadcast::Receiver<WakeSignal> {
+        self.shared.wake_signals.subscribe()
+    }
+
+    /// Passes on a wake signal from another replica.
+    pub fn relay_wake_signal(&self, service: ServiceId) {
+        // It fails only if nobody listens.
+        let _ = self.shared.wake_signals.send(WakeSignal { service, is_relayed: true });
     }
 
     pub fn sharing(&self) -> Option<Arc<Sharing>> {
@@ -141,14 +149,11 @@ impl Control {
     }
 
     pub fn select(&self, is_wanted: impl Fn(&ServiceController) -> bool) -> Vec<ServiceId> {
-        self.services
-            .iter()
-            .filter(|entry| is_wanted(&entry.0))
-            .map(|it| it.key().clone())
-            .collect()
+        let wanted = self.services.iter().filter(|entry| is_wanted(&entry.0));
+        wanted.map(|entry| entry.key().clone()).collect()
     }
 
-    /// In the order of their names.
+    /// Every controller, sorted by namespace and name.
     pub fn controllers(&self) -> Vec<Arc<ServiceController>> {
         let mut controllers: Vec<_> = self.services.iter().map(|entry| entry.0.clone()).collect();
         controllers.sort_by(|a, b| a.service.id.cmp(&b.service.id));

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::quota::{self, Holder};
 use super::wire::{Report, ToLeader, ToMember};
 use super::{FAILOVER, Fleet, Roster, TENURE};
-use crate::control::Elsewhere;
+use crate::control::PeerUsage;
 use crate::model::{Moment, Name, RequestSamples, ServiceId};
 
 /// News of a replica that is older than this may be from before it turned to another leader. With
@@ -194,7 +194,7 @@ impl Coordinator {
         }
         let others = standings.iter().filter(|(name, _)| **name != fleet.me);
         match fleet.control.controller(service) {
-            Some(controller) => controller.set_elsewhere(add_up(others.map(|(_, it)| &it.holder))),
+            Some(controller) => controller.set_peer_usage(add_up(others.map(|(_, it)| &it.holder))),
             None if standings
                 .values()
                 .all(|it| it.listeners.is_empty() && it.holder.share.pods.is_empty()) =>
@@ -287,7 +287,7 @@ impl Coordinator {
     pub fn dissolve(&self, fleet: &Fleet) {
         let controllers =
             self.services.keys().filter_map(|service| fleet.control.controller(service));
-        controllers.for_each(|controller| controller.set_elsewhere(Elsewhere::default()));
+        controllers.for_each(|controller| controller.set_peer_usage(PeerUsage::default()));
     }
 
     pub fn complete_since(&self) -> Option<Moment> {
@@ -346,8 +346,8 @@ impl Coordinator {
     }
 }
 
-fn add_up<'a>(holders: impl Iterator<Item = &'a Holder>) -> Elsewhere {
-    let mut sum = Elsewhere::default();
+fn add_up<'a>(holders: impl Iterator<Item = &'a Holder>) -> PeerUsage {
+    let mut sum = PeerUsage::default();
     for share in holders.map(|holder| &holder.share) {
         sum.usage = sum.usage.plus(share.usage);
         for (key, pod) in share.pods.iter().filter(|(_, pod)| pod.in_flight > 0) {

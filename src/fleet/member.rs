@@ -81,7 +81,8 @@ impl Session<'_> {
 
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut questions, mut calls) = (fleet.questions.subscribe(), fleet.control.calls());
+        let (mut questions, mut calls) =
+            (fleet.questions.subscribe(), fleet.control.wake_signals());
         let mut heard = clock::now();
         loop {
             let messages: Vec<_> = tokio::select! {
@@ -110,7 +111,7 @@ impl Session<'_> {
         if silence > SILENCE {
             return Err("it has gone silent".into());
         }
-        let changed = self.fleet.control.select(ServiceController::has_news);
+        let changed = self.fleet.control.select(ServiceController::usage_has_changed);
         let ping = ToLeader::Ping { sent: clock::now().as_nanos(), echo: self.echo };
         let reports = changed.into_iter().map(|service| self.report(service, None));
         Ok(reports.chain([ping]).collect())
@@ -157,7 +158,7 @@ impl Session<'_> {
                 None
             }
             ToMember::Call { service } => {
-                fleet.control.relay_call(service);
+                fleet.control.relay_wake_signal(service);
                 None
             }
             ToMember::Unknown => None,

@@ -48,19 +48,21 @@ impl Scaler {
         object: ScaledObjectRef,
     ) -> Result<impl Stream<Item = Result<IsActiveResponse, Status>> + use<>, Status> {
         let Trigger { service, .. } = object.try_into()?;
-        let calls =
-            stream::unfold((self.control.calls(), service), async |(mut calls, service)| {
+        let signals = stream::unfold(
+            (self.control.wake_signals(), service),
+            async |(mut signals, service)| {
                 loop {
-                    match calls.recv().await {
-                        Ok(call) if call.service == service => break,
-                        // A call that was missed is repeated.
+                    match signals.recv().await {
+                        Ok(signal) if signal.service == service => break,
+                        // A signal that was missed is repeated.
                         Ok(_) | Err(RecvError::Lagged(_)) => {}
                         Err(RecvError::Closed) => return None,
                     }
                 }
-                Some((Ok(IsActiveResponse { result: true }), (calls, service)))
-            });
-        Ok(calls.take_until(self.leaving.clone().cancelled_owned()))
+                Some((Ok(IsActiveResponse { result: true }), (signals, service)))
+            },
+        );
+        Ok(signals.take_until(self.leaving.clone().cancelled_owned()))
     }
 
     async fn demand(&self, Trigger { service, latch }: &Trigger) -> Result<Demand, Status> {

@@ -7,7 +7,6 @@ mod check;
 mod redirect;
 mod tls;
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,7 +14,7 @@ use parking_lot::Mutex;
 use self::check::Outcome;
 use crate::clock;
 use crate::model::{Backoff, Moment, Probe, ProbePlan};
-use crate::pool::Service;
+use crate::pool::{Endpoint, Service};
 
 /// While requests wait, a closed port is tried this often. It costs the app nothing.
 const KNOCK: Duration = Duration::from_millis(3);
@@ -36,7 +35,7 @@ pub struct Prober {
 
 /// The endpoint to probe, and the service whose waiting requests set the pace.
 pub struct Subject<'a> {
-    pub addresses: &'a [IpAddr],
+    pub endpoint: &'a Endpoint,
     pub service: &'a Service,
     /// Is told why a try failed, whenever the cause changes.
     pub note: &'a (dyn Fn(String) + Sync),
@@ -97,7 +96,7 @@ impl Prober {
 
     async fn try_once(&self, probe: &Probe, subject: &Subject<'_>) -> Outcome {
         clock::sleep_until(self.take_turn(clock::now())).await;
-        check::run(probe, subject.addresses).await
+        check::run(probe, &subject.endpoint.addresses()).await
     }
 
     fn take_turn(&self, now: Moment) -> Moment {

@@ -16,19 +16,19 @@ use crate::model::{Backoff, Moment, Phase, ScalePolicy, ScaledBy, Timeout};
 /// A reading older than this is not written against: its version has probably moved on.
 const FRESH: Duration = Duration::from_millis(250);
 /// How often the count is checked while requests wait with no pod, which repeats an undone wake.
-const STARVED_RECHECK: Duration = Duration::from_secs(1);
+const NO_POD_RECHECK: Duration = Duration::from_secs(1);
 /// The same while they only wait their turn, or while the count must not be lowered.
 const BUSY_RECHECK: Duration = Duration::from_secs(5);
 /// Catches changes that show in no endpoint, such as a deleted workload.
 const QUIET_RECHECK: Duration = Duration::from_secs(300);
 /// How long a pause, or an order to sleep, waits for open requests before it writes zero.
 const PAUSE_DRAIN: Duration = Duration::from_secs(30);
-/// The span of the load that is reported to KEDA: the time between two looks of an HPA.
+/// The span of the load that is reported to KEDA: the time between two polls of an HPA.
 const REPORTED_WINDOW: Duration = Duration::from_secs(15);
 /// How long KEDA gets to act on a wake before wakegate writes the first pod itself.
 const KEDA_WAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const URGENT_RETRY: Backoff = Backoff::millis(100, 1_000);
-const PATIENT_RETRY: Backoff = Backoff::millis(250, 30_000);
+const ROUTINE_RETRY: Backoff = Backoff::millis(250, 30_000);
 
 /// What the scaler is told each time that it is asked.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,9 +46,9 @@ pub struct ScalerInput {
     pub paused_since: Option<Moment>,
     /// The endpoints may be out of date.
     pub stale: bool,
-    /// Since when this replica has had the right, and the knowledge, to do more than wake.
+    /// Since when this replica has led and known every other one's load. Without it, no pod goes.
     pub authority: Option<Moment>,
-    /// It has that right, though perhaps not the knowledge, which is enough to add pods.
+    /// This replica leads, which is enough to add pods.
     pub may_add: bool,
     /// When an operator asked for a sleep that has yet to happen.
     pub sleep_ordered: Option<Moment>,
@@ -56,12 +56,12 @@ pub struct ScalerInput {
     pub is_forcing: bool,
     /// Lowering the count would lose data.
     pub forbids_scale_down: bool,
-    pub company: Company,
+    pub companions: CompanionUsage,
 }
 
-/// The use of the services that this one wakes and stays awake with.
+/// The usage of the services that this one wakes and stays awake with.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Company {
+pub struct CompanionUsage {
     pub is_in_use: bool,
     pub last_used: Moment,
     pub last_held: Moment,
@@ -72,12 +72,12 @@ pub struct Company {
 #[derive(Clone, Copy, Debug)]
 pub struct IdleClock {
     since: Moment,
-    patience: Timeout,
+    timeout: Timeout,
 }
 
 impl IdleClock {
     pub fn until(self, last_used: Moment) -> Moment {
-        self.patience.deadline(self.since.max(last_used))
+        self.timeout.deadline(self.since.max(last_used))
     }
 }
 
@@ -91,9 +91,9 @@ pub enum Step {
     Resize(NonZeroU32),
     /// Stop dispatching and write zero, remembering this count.
     Sleep(NonZeroU32),
-    /// Tell the scaler that writes the count in our place that it should leave zero.
-    Call,
-    /// Ask again at this time, or when the situation changes.
+    /// Tell KEDA, which writes the count, that it should leave zero.
+    SignalWake,
+    /// Ask again at this time, or when the input changes.
     Wait(Moment),
 }
 
@@ -111,121 +111,114 @@ struct Reading {
     has_version: bool,
 }
 
-#[derive(Debug)]
+/// Decides the next [`Step`] for one workload.
+#[derive(Debug, Default)]
 pub struct Scaler {
     /// The last count seen. It stays known, though stale, through failures.
     reading: Option<Reading>,
     /// Whether the platform has confirmed `reading` since the last failure.
     trusted: bool,
-    restore: NonZeroU32,
+    /// The count from before the last sleep, if it is known.
+    pub restore: Option<NonZeroU32>,
     /// The start of wakegate, or the last time that the count left zero.
     awake_since: Moment,
     /// Requests held before this time have had their wake.
     demand_met: Moment,
     has_served: bool,
-    /// It was ordered to sleep, so requests that were left open are no reason to wake it.
-    pub is_dismissed: bool,
+    /// While this is set, requests that were left open are no reason to wake it.
+    pub was_ordered_to_sleep: bool,
     failures: u32,
     failed_at: Moment,
-    next_call: Moment,
-    /// Since when KEDA has been told in vain to leave zero.
-    calling_since: Option<Moment>,
+    next_signal: Moment,
+    /// Since when KEDA has been told to leave zero, and has not.
+    signalling_since: Option<Moment>,
     autoscaler: Autoscaler,
 }
 
 impl Scaler {
-    /// `restore` is the count from before the last sleep, if one was recorded.
     pub fn new(restore: Option<NonZeroU32>, now: Moment) -> Self {
-        Self {
-            reading: None,
-            trusted: false,
-            restore: restore.unwrap_or(NonZeroU32::MIN),
-            awake_since: now,
-            demand_met: Moment::START,
-            has_served: false,
-            is_dismissed: false,
-            failures: 0,
-            failed_at: Moment::START,
-            next_call: Moment::START,
-            calling_since: None,
-            autoscaler: Autoscaler::default(),
-        }
+        Self { restore, awake_since: now, ..Self::default() }
     }
 
-    pub fn next(&mut self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> Step {
-        self.has_served |= seen.serving;
-        self.is_dismissed |= seen.sleep_ordered.is_some() && !seen.forbids_scale_down;
-        let wanted = self.is_wanted(policy, seen, now);
-        let urgent = wanted && (seen.waiting > 0 || self.has_unmet_demand(policy, seen, now));
+    pub fn next(&mut self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> Step {
+        self.has_served |= input.serving;
+        self.was_ordered_to_sleep |= input.sleep_ordered.is_some() && !input.forbids_scale_down;
+        let wanted = self.is_wanted(policy, input, now);
+        let urgent = wanted && (input.waiting > 0 || self.has_unmet_demand(policy, input, now));
         let read = Step::Read(if urgent { Urgency::RequestsWait } else { Urgency::Routine });
         let writes = policy.by == ScaledBy::Wakegate;
-        let calls = !writes && wanted && self.replicas().unwrap_or(0) == 0;
-        self.calling_since = calls.then(|| self.calling_since.unwrap_or(now));
-        if calls && self.next_call <= now {
-            self.next_call = now + STARVED_RECHECK;
-            return Step::Call;
+        let signals = !writes && wanted && self.replicas().unwrap_or(0) == 0;
+        self.signalling_since = signals.then(|| self.signalling_since.unwrap_or(now));
+        if signals && self.next_signal <= now {
+            self.next_signal = now + NO_POD_RECHECK;
+            return Step::SignalWake;
         }
 
         let Some(reading) = self.reading.filter(|_| self.trusted) else {
-            let backoff = if urgent { URGENT_RETRY } else { PATIENT_RETRY };
+            let backoff = if urgent { URGENT_RETRY } else { ROUTINE_RETRY };
             let due = self.failed_at + backoff.after(self.failures);
             return if self.failures == 0 || due <= now { read } else { Step::Wait(due) };
         };
 
         let (write, write_at) = match NonZeroU32::new(reading.replicas) {
-            Some(_) if !writes && seen.may_add => {
-                self.autoscaler.sample(seen.active, now);
+            Some(_) if !writes && input.may_add => {
+                self.autoscaler.sample(input.active, now);
                 (read, self.autoscaler.next_sample(now))
             }
             _ if !writes => {
                 self.autoscaler.forget();
-                let due = self.calling_since.map_or(Moment::NEVER, |it| it + KEDA_WAKE_TIMEOUT);
+                let due = self.signalling_since.map_or(Moment::NEVER, |it| it + KEDA_WAKE_TIMEOUT);
                 (Step::Wake(NonZeroU32::MIN), due)
             }
-            None if wanted || (policy.min > 0 && seen.paused_since.is_none() && seen.may_add) => {
-                (Step::Wake(self.wake_to(policy, seen)), now)
+            None if wanted || (policy.min > 0 && input.paused_since.is_none() && input.may_add) => {
+                (Step::Wake(self.wake_to(policy, input)), now)
             }
             None => (read, Moment::NEVER),
-            Some(replicas) => self.while_awake(replicas, policy, seen, now),
+            Some(replicas) => self.while_awake(replicas, policy, input, now),
         };
         if write_at <= now {
             return if reading.has_version && now - reading.at <= FRESH { write } else { read };
         }
-        let recheck = match (urgent, seen.serving) {
-            (true, false) => STARVED_RECHECK,
-            _ if seen.last_change.max(seen.last_rollout) > reading.at => STARVED_RECHECK,
+        let recheck = match (urgent, input.serving) {
+            (true, false) => NO_POD_RECHECK,
+            _ if input.last_change.max(input.last_rollout) > reading.at => NO_POD_RECHECK,
             (true, true) => BUSY_RECHECK,
-            _ if seen.forbids_scale_down && seen.may_add => BUSY_RECHECK,
+            _ if input.forbids_scale_down && input.may_add => BUSY_RECHECK,
             (false, _) => QUIET_RECHECK,
         };
         let read_at = reading.at + recheck;
         if read_at <= now { read } else { Step::Wait(read_at.min(write_at)) }
     }
 
-    /// Gives KEDA its time again, in place of a wake that was due.
-    pub fn keep_calling(&mut self) {
-        self.calling_since = None;
+    /// Waits for KEDA again, in place of a wake that was due.
+    pub fn restart_keda_timeout(&mut self) {
+        self.signalling_since = None;
     }
 
     /// Whether a workload at zero should be woken.
-    fn is_wanted(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> bool {
-        let is_accompanied =
-            seen.company.is_in_use || (now < seen.company.awake_until && seen.authority.is_some());
-        let is_in_use = seen.active > 0 && (seen.waiting > 0 || !self.is_dismissed);
-        seen.paused_since.is_none()
-            && (is_in_use || is_accompanied || self.has_unmet_demand(policy, seen, now))
+    fn is_wanted(&self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> bool {
+        let is_companion_awake = input.companions.is_in_use
+            || (now < input.companions.awake_until && input.authority.is_some());
+        let is_in_use = input.active > 0 && (input.waiting > 0 || !self.was_ordered_to_sleep);
+        input.paused_since.is_none()
+            && (is_in_use || is_companion_awake || self.has_unmet_demand(policy, input, now))
     }
 
-    fn has_unmet_demand(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> bool {
-        let last_held = seen.last_held.max(seen.company.last_held);
+    fn has_unmet_demand(&self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> bool {
+        let last_held = input.last_held.max(input.companions.last_held);
         last_held > self.demand_met && now < policy.start_timeout.deadline(last_held)
     }
 
     /// Whether it would have the workload awake now. Unknown until the first reading.
-    pub fn is_needed(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> Option<bool> {
+    pub fn is_needed(
+        &self,
+        policy: &ScalePolicy,
+        input: &ScalerInput,
+        now: Moment,
+    ) -> Option<bool> {
         Some(match self.replicas()? {
-            0 => self.is_wanted(policy, seen, now),
-            _ => !self.is_due_to_sleep(policy, seen, now),
+            0 => self.is_wanted(policy, input, now),
+            _ => !self.is_due_to_sleep(policy, input, now),
         })
     }
 
@@ -233,10 +226,10 @@ impl Scaler {
         self.autoscaler.average(REPORTED_WINDOW, now)
     }
 
-    fn wake_to(&self, policy: &ScalePolicy, seen: &ScalerInput) -> NonZeroU32 {
+    fn wake_to(&self, policy: &ScalePolicy, input: &ScalerInput) -> NonZeroU32 {
         let replicas = match policy.autoscale {
-            Some(autoscale) => autoscale.replicas_for(seen.active.into(), policy.min),
-            None => self.restore.get().max(policy.min),
+            Some(autoscale) => autoscale.replicas_for(input.active.into(), policy.min),
+            None => self.restore.map_or(1, NonZeroU32::get).max(policy.min),
         };
         NonZeroU32::new(replicas).unwrap_or(NonZeroU32::MIN)
     }
@@ -246,18 +239,18 @@ impl Scaler {
         &mut self,
         replicas: NonZeroU32,
         policy: &ScalePolicy,
-        seen: &ScalerInput,
+        input: &ScalerInput,
         now: Moment,
     ) -> (Step, Moment) {
-        let sleep_at = self.sleep_at(policy, seen, now);
-        let may_resize = now < sleep_at && seen.may_add && seen.paused_since.is_none();
+        let sleep_at = self.sleep_at(policy, input, now);
+        let may_resize = now < sleep_at && input.may_add && input.paused_since.is_none();
         let Some(autoscale) = policy.autoscale.filter(|_| may_resize) else {
             self.autoscaler.forget();
             return (Step::Sleep(replicas), sleep_at);
         };
-        let load = Load { active: seen.active, waiting: seen.waiting, serving: seen.serving };
+        let load = Load { active: input.active, waiting: input.waiting, serving: input.serving };
         let mut advice = self.autoscaler.advise(autoscale, policy.min, replicas.get(), load, now);
-        if seen.authority.is_none() || seen.forbids_scale_down {
+        if input.authority.is_none() || input.forbids_scale_down {
             self.autoscaler.distrust_low_load(now);
             advice = advice.max(replicas.get());
         }
@@ -267,42 +260,37 @@ impl Scaler {
         }
     }
 
-    /// The count from before the last sleep, as another replica recorded it.
-    pub fn set_restore(&mut self, restore: Option<NonZeroU32>) {
-        self.restore = restore.unwrap_or(NonZeroU32::MIN);
-    }
-
-    pub fn is_due_to_sleep(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> bool {
-        self.sleep_at(policy, seen, now) <= now
+    pub fn is_due_to_sleep(&self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> bool {
+        self.sleep_at(policy, input, now) <= now
     }
 
     /// The earliest time at which the workload could be due to sleep.
-    pub fn sleep_at(&self, policy: &ScalePolicy, seen: &ScalerInput, now: Moment) -> Moment {
-        // The end of a request is not announced, so one that is open is looked at again.
-        let look_again = now + Duration::from_millis(50);
-        let authority = seen.authority.filter(|_| !seen.forbids_scale_down);
+    pub fn sleep_at(&self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> Moment {
+        // The end of a request is not announced, so one that is open is polled.
+        let poll_at = now + Duration::from_millis(50);
+        let authority = input.authority.filter(|_| !input.forbids_scale_down);
         let Some(authority) = authority else { return Moment::NEVER };
-        if let Some(asked) = seen.paused_since.or(seen.sleep_ordered) {
-            let is_busy = seen.active > 0 || seen.is_forcing;
-            return if is_busy { look_again.min(asked + PAUSE_DRAIN) } else { now };
+        if let Some(asked) = input.paused_since.or(input.sleep_ordered) {
+            let is_busy = input.active > 0 || input.is_forcing;
+            return if is_busy { poll_at.min(asked + PAUSE_DRAIN) } else { now };
         }
-        let (clock, company) = (self.idle_clock(policy, seen), seen.company);
-        if seen.active > 0 || company.is_in_use || seen.stale {
-            return clock.until(now).max(look_again);
+        let (clock, companions) = (self.idle_clock(policy, input), input.companions);
+        if input.active > 0 || companions.is_in_use || input.stale {
+            return clock.until(now).max(poll_at);
         }
-        let last_event = authority.max(seen.last_used).max(company.last_used);
-        clock.until(last_event).max(company.awake_until)
+        let last_event = authority.max(input.last_used).max(companions.last_used);
+        clock.until(last_event).max(companions.awake_until)
     }
 
-    pub fn idle_clock(&self, policy: &ScalePolicy, seen: &ScalerInput) -> IdleClock {
+    pub fn idle_clock(&self, policy: &ScalePolicy, input: &ScalerInput) -> IdleClock {
         // Pods that come and go without ever serving must not prolong a start for ever.
-        let (patience, rollout) = match self.has_served {
-            true => (policy.idle_after, seen.last_rollout),
+        let (timeout, rollout) = match self.has_served {
+            true => (policy.idle_after, input.last_rollout),
             false => (policy.start_timeout, Moment::START),
         };
-        let never_sleeps = policy.min > 0 || seen.forbids_scale_down;
-        let patience = if never_sleeps { Timeout::Never } else { patience };
-        IdleClock { since: self.awake_since.max(seen.last_held).max(rollout), patience }
+        let never_sleeps = policy.min > 0 || input.forbids_scale_down;
+        let timeout = if never_sleeps { Timeout::Never } else { timeout };
+        IdleClock { since: self.awake_since.max(input.last_held).max(rollout), timeout }
     }
 
     /// Whether the count has been seen above zero since then.
@@ -334,7 +322,7 @@ impl Scaler {
     /// A call failed. If it was a write, it may have gone through all the same.
     pub fn failed(&mut self, now: Moment) {
         // Reads can succeed while writes keep failing, so only time or a write clears the count.
-        if now - self.failed_at > PATIENT_RETRY.ceiling * 2 {
+        if now - self.failed_at > ROUTINE_RETRY.ceiling * 2 {
             self.failures = 0;
         }
         self.trusted = false;
@@ -346,10 +334,10 @@ impl Scaler {
         let was_zero = self.replicas() == Some(0);
         match NonZeroU32::new(reading.replicas) {
             Some(replicas) => {
-                self.restore = replicas;
+                self.restore = Some(replicas);
                 if was_zero {
                     self.awake_since = reading.at;
-                    (self.has_served, self.is_dismissed) = (false, false);
+                    (self.has_served, self.was_ordered_to_sleep) = (false, false);
                 }
             }
             None => {

@@ -55,7 +55,7 @@ impl Bench {
                 Step::Read(_) => self.scaler.read(self.replicas, self.now, self.now),
                 Step::Wake(count) | Step::Resize(count) => self.write(count.get()),
                 Step::Sleep(_) => self.write(0),
-                Step::Call => panic!("there is nobody to call"),
+                Step::SignalWake => panic!("there is no KEDA"),
                 Step::Wait(until) => {
                     assert!(until > self.now, "a wait must be for the future");
                     self.now = until.min(at(seconds));

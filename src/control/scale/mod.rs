@@ -1,301 +1,182 @@
-//! Carries out the scaler's decisions for one service.
+//! The scale loop: asks one service's scaler for its next step, and carries that out.
 
 mod keda;
-mod resize;
-mod sleep;
-mod status;
+mod orders;
+mod workload;
 
 use std::num::NonZeroU32;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-pub use status::ScalerStatus;
-
 use self::keda::Keda;
-use super::orders::OrderBook;
-use super::{CallError, EventReason, Leadership, Scale, ServiceController, WorkloadScaler};
+use self::workload::Workload;
+use super::controller::ServiceController;
+use super::demand::WakeSignal;
+use super::platform::{Leadership, WorkloadScaler};
+use super::shared::Shared;
+use super::status::ScalerStatus;
 use crate::clock;
-use crate::model::{Fault, Moment, Phase, ScalePolicy, ScaledBy, WorkloadRef};
-use crate::scaling::{Scaler, ScalerInput, Step, Urgency};
+use crate::model::{Moment, ScaledBy};
+use crate::scaling::{Step, Urgency};
 
 /// How long the pods of a workload at zero get to show as terminating. If a wake came so soon that
 /// their controller never saw the zero, they serve again after this.
-const SETTLE: Duration = Duration::from_secs(3);
+const READMIT_AFTER: Duration = Duration::from_secs(3);
+/// How often to look for another autoscaler: rarely, but soon again while there is one.
+const CONFLICT_CHECK: Duration = Duration::from_secs(60);
+const CONFLICT_RECHECK: Duration = Duration::from_secs(5);
 
-pub async fn run(controller: &Arc<ServiceController>) {
-    let Some((workload, leadership)) = &controller.platform.scaling else { return };
+/// Scales whichever workload the service's spec names, for as long as the service exists.
+pub async fn run(
+    controller: &ServiceController,
+    shared: &Shared,
+    api: &dyn WorkloadScaler,
+    leadership: &dyn Leadership,
+) {
     loop {
-        let mut driver = Driver {
-            controller,
-            workload: &**workload,
-            leadership: &**leadership,
-            target: until_scaled(controller).await,
-            scaler: Scaler::new(workload.recorded_restore(), clock::now()),
-            scale: Scale::default(),
-            known_sleep: None,
-            orders: OrderBook::default(),
-            rival: None,
-            check_rivals_at: Moment::START,
-            keda: Keda::default(),
-            read_fault: None,
-            write_fault: None,
+        let changed = controller.changed();
+        let Some(target) = controller.with_spec(|it| Some(it.scale.as_ref()?.target.clone()))
+        else {
+            changed.await;
+            continue;
         };
-        while driver.step().await.is_some() {}
-        driver.reprieve();
+        let workload = Workload::new(controller, api, leadership, target);
+        let mut scale_loop =
+            ScaleLoop { workload, shared, keda: Keda::default(), check_conflict_at: Moment::START };
+        while scale_loop.step().await.is_some() {}
+        controller.readmit_pods();
         controller.service.counters.sleeps.set(false, clock::now());
-        controller.update(|state, _| (state.scaling, state.scaler_status) = Default::default());
+        controller.with_scaler_status(|status| {
+            *status = ScalerStatus { keda_asked_at: status.keda_asked_at, ..Default::default() }
+        });
     }
 }
 
-async fn until_scaled(controller: &ServiceController) -> WorkloadRef {
-    loop {
-        let changed = controller.changed.notified();
-        if let Some(policy) = &controller.state.lock().spec.scale {
-            return policy.target.clone();
-        }
-        changed.await;
-    }
-}
-
-/// Lives for as long as the service names the same workload.
-struct Driver<'a> {
-    controller: &'a Arc<ServiceController>,
-    workload: &'a dyn WorkloadScaler,
-    leadership: &'a dyn Leadership,
-    target: WorkloadRef,
-    scaler: Scaler,
-    scale: Scale,
-    /// The latest sleep that the scaler has been told of.
-    known_sleep: Option<Moment>,
-    orders: OrderBook,
-    rival: Option<Fault>,
-    check_rivals_at: Moment,
+struct ScaleLoop<'a> {
+    workload: Workload<'a>,
+    shared: &'a Shared,
     keda: Keda,
-    read_fault: Option<Fault>,
-    write_fault: Option<Fault>,
+    check_conflict_at: Moment,
 }
 
-/// What the leader looks at now and then, besides the count.
+/// What the leader checks now and then, besides the count.
 #[derive(Clone, Copy, PartialEq)]
 enum Audit {
     /// Whether another autoscaler has the workload too.
-    Rivals,
+    Conflict,
     /// Whether KEDA asks about the service.
     Keda,
 }
 
-impl Driver<'_> {
-    fn policy(&self) -> Option<ScalePolicy> {
-        self.controller
-            .state
-            .lock()
-            .spec
-            .scale
-            .clone()
-            .filter(|policy| policy.target == self.target)
-    }
-
-    fn input(&self) -> ScalerInput {
-        let (authority, may_add) = (self.leadership.authority(), self.leadership.may_add());
-        let (state, service) = (self.controller.state.lock(), &self.controller.service);
-        let elsewhere = state.elsewhere.usage;
-        let mut input = ScalerInput {
-            active: service.active().saturating_add(elsewhere.active),
-            waiting: service.waiting().saturating_add(elsewhere.waiting),
-            last_used: service.last_used().max(elsewhere.last_used),
-            last_held: service.last_held(),
-            last_rollout: state.tracker.last_rollout(),
-            last_change: state.last_change,
-            serving: state.is_serving,
-            paused_since: state.paused_since,
-            stale: state.tracker.is_stale(),
-            authority,
-            may_add,
-            sleep_ordered: None,
-            is_forcing: state.spec.orders.is_forcing,
-            forbids_scale_down: self.scale.scale_down_veto.is_some(),
-            company: state.company,
-        };
-        self.orders.press(&mut input);
-        input
-    }
-
-    /// `None` once the service no longer names the workload.
+impl ScaleLoop<'_> {
+    /// Takes one step. `None` once the service no longer names the workload.
     ///
-    /// Every service spends its life waiting in here, so it holds as little as it can meanwhile.
+    /// Every service spends its life waiting in here, so the large futures are boxed.
     async fn step(&mut self) -> Option<()> {
-        let controller = self.controller;
-        let (changed, demand) =
-            (pin!(controller.changed.notified()), pin!(controller.service.next_waiter()));
-        let news = async {
-            tokio::select! {
-                biased;
-                () = changed => {}
-                () = demand => {}
-            }
-        };
+        let controller = self.workload.controller;
+        let (changed, held) = (pin!(controller.changed()), pin!(controller.service.next_waiter()));
+        let new_input = futures_util::future::select(changed, held);
         let now = clock::now();
-        let slept_at = self.learn_of_sleep(now);
         let (step, audit) = self.decide(now)?;
-        if !controller.state.lock().keda.open.is_empty() && step != Step::Call {
-            Box::pin(self.answer_keda()).await;
-            return Some(());
-        }
         match step {
-            Step::Read(Urgency::RequestsWait) => self.read().await,
+            Step::SignalWake => self.signal_wake(),
+            _ if controller.has_keda_questions() => {
+                Box::pin(self.keda.answer(&mut self.workload)).await
+            }
+            Step::Read(Urgency::RequestsWait) => self.keda.read(&mut self.workload).await,
             Step::Read(Urgency::Routine) => tokio::select! {
                 biased;
-                _turn = controller.common.routine_calls.acquire() => self.read().await,
-                () = news => {}
+                _permit = self.shared.routine_calls.acquire() => self.keda.read(&mut self.workload).await,
+                _ = new_input => {}
             },
             Step::Wake(replicas) => Box::pin(self.wake(replicas, now)).await,
-            Step::Call => controller.call(),
-            // Boxed, so that a service that only waits stays small.
-            Step::Resize(replicas) => Box::pin(self.resize(replicas)).await,
-            Step::Sleep(replicas) => Box::pin(self.sleep(self.policy()?, replicas)).await,
-            Step::Wait(until) => {
-                let is_awake = self.scaler.replicas().is_some_and(|replicas| replicas > 0);
-                let reprieve_at =
-                    slept_at.filter(|_| is_awake).map_or(Moment::NEVER, |it| it + SETTLE);
-                let audit_is_due = async {
-                    clock::sleep_until(match audit {
-                        Some(Audit::Rivals) => self.check_rivals_at,
-                        Some(Audit::Keda) => self.keda.audit_at,
-                        None => Moment::NEVER,
-                    })
-                    .await;
-                    controller.common.routine_calls.acquire().await
-                };
-                tokio::select! {
-                    biased;
-                    () = news => {}
-                    () = clock::sleep_until(until.min(reprieve_at)) => {
-                        if reprieve_at <= until {
-                            self.reprieve();
-                        }
-                    }
-                    _turn = audit_is_due, if audit.is_some() => match audit {
-                        Some(Audit::Keda) => Box::pin(self.audit_keda()).await,
-                        _ => _ = self.has_no_rival().await,
-                    },
+            Step::Resize(replicas) => {
+                if self.check_conflict().await {
+                    Box::pin(self.workload.resize(replicas)).await;
                 }
             }
+            Step::Sleep(replicas) => {
+                Box::pin(self.workload.sleep(self.workload.policy()?, replicas)).await
+            }
+            Step::Wait(until) => self.wait(until, audit, new_input).await,
         }
         Some(())
     }
 
+    /// Asks the scaler for the next step, and publishes its status.
     fn decide(&mut self, now: Moment) -> Option<(Step, Option<Audit>)> {
-        let (controller, mut policy) = (self.controller, self.policy()?);
-        self.orders.follow(&controller.state.lock().spec.orders, &self.scaler, now);
-        let seen = self.input();
+        let Self { workload, keda, .. } = self;
+        workload.learn_of_sleep(now);
+        let mut policy = workload.policy()?;
+        workload
+            .controller
+            .with_spec(|it| workload.orders.follow(&it.orders, &workload.scaler, now));
+        let input = workload.input();
         let audit = match policy.by {
-            _ if !seen.may_add => None,
-            ScaledBy::Wakegate => policy.autoscale.map(|_| Audit::Rivals),
+            _ if !input.may_add => None,
+            ScaledBy::Wakegate => policy.autoscale.map(|_| Audit::Conflict),
             ScaledBy::Keda { .. } => Some(Audit::Keda),
         };
         if audit != Some(Audit::Keda) {
-            self.keda.stop_auditing();
+            keda.stop_auditing();
         }
-        self.rival.take_if(|_| policy.autoscale.is_none());
-        policy.autoscale.take_if(|_| self.rival.is_some());
-        let read_due = self.keda.read_due(seen.waiting > 0);
-        let step = match self.scaler.next(&policy, &seen, now) {
+        workload.conflict.take_if(|_| policy.autoscale.is_none());
+        policy.autoscale.take_if(|_| workload.conflict.is_some());
+        let read_due = keda.read_due(input.waiting > 0);
+        let step = match workload.scaler.next(&policy, &input, now) {
             Step::Wait(_) | Step::Read(_) if read_due <= now => Step::Read(Urgency::RequestsWait),
             Step::Wait(until) => Step::Wait(until.min(read_due)),
             step => step,
         };
-        self.report(&policy, &seen, now);
+        workload.report(&policy, &input, &keda.fault);
         Some((step, audit))
     }
 
-    /// Tells the scaler what another replica did. Returns when pods were condemned, if they are.
-    fn learn_of_sleep(&mut self, now: Moment) -> Option<Moment> {
-        let slept_at = self.controller.state.lock().slept_at;
-        if let Some(slept_at) = slept_at.filter(|it| Some(*it) != self.known_sleep) {
-            self.known_sleep = Some(slept_at);
-            self.scaler.wrote(0, slept_at, now);
+    /// Waits until the given time or a new input, unless an audit or a readmission is due first.
+    async fn wait(&mut self, until: Moment, audit: Option<Audit>, new_input: impl Future) {
+        let controller = self.workload.controller;
+        let slept_at = controller.slept_at().filter(|_| self.workload.scaler.replicas() > Some(0));
+        let readmit_at = slept_at.map_or(Moment::NEVER, |it| it + READMIT_AFTER);
+        let is_keda = audit == Some(Audit::Keda);
+        let audit_at = if is_keda { self.keda.audit_at } else { self.check_conflict_at };
+        let audit_is_due = async {
+            clock::sleep_until(audit_at).await;
+            self.shared.routine_calls.acquire().await
+        };
+        tokio::select! {
+            biased;
+            _ = new_input => {}
+            () = clock::sleep_until(until.min(readmit_at)) => if readmit_at <= until {
+                controller.readmit_pods();
+            },
+            _permit = audit_is_due, if audit.is_some() => match is_keda {
+                true => Box::pin(self.keda.audit(&mut self.workload)).await,
+                false => _ = self.check_conflict().await,
+            },
         }
-        if self.controller.service.is_shared() && self.scaler.replicas() == Some(0) {
-            self.scaler.set_restore(self.workload.recorded_restore());
-        }
-        slept_at
     }
 
-    async fn read(&mut self) {
-        let asked = clock::now();
-        match self.workload.read_scale(&self.target).await {
-            Ok(scale) => {
-                let was_starting = self.scaler.phase() == Some(Phase::Waking)
-                    && self.controller.service.waiting() > 0;
-                self.controller.state.lock().scaler_status.undone_wakes +=
-                    u32::from(was_starting && scale.replicas == 0);
-                self.scaler.read(scale.replicas, asked, clock::now());
-                // A write that met the same veto says nothing more, and is not tried again.
-                self.write_fault.take_if(|fault| Some(&*fault) == scale.scale_down_veto.as_ref());
-                (self.scale, self.read_fault) = (scale, None);
-            }
-            Err(error) => {
-                let known = self.read_fault.take();
-                self.read_fault = self.failed("read", &error).or(known);
-            }
-        }
-        self.review_hold(asked);
+    fn signal_wake(&self) {
+        let service = self.workload.controller.service.id.clone();
+        // It fails only if nobody listens.
+        let _ = self.shared.wake_signals.send(WakeSignal { service, is_relayed: false });
     }
 
     async fn wake(&mut self, replicas: NonZeroU32, decided: Moment) {
-        let is_kedas = self.controller.is_scaled_by_keda();
-        if is_kedas && !self.may_wake_for_keda().await {
-            return self.scaler.keep_calling();
-        }
-        let written = self.workload.write_scale(&self.target, &self.scale, replicas.get()).await;
-        if self.wrote(written, replicas.get(), decided) {
-            let (target, waiting) = (&self.target, self.controller.service.waiting());
-            let why = if is_kedas { ", since KEDA has not" } else { "" };
-            self.controller.record(
-                EventReason::Waking,
-                format!("waking {target} to {replicas}, with {waiting} waiting{why}"),
-            );
+        if !self.workload.controller.is_scaled_by_keda() {
+            self.workload.wake(replicas, decided, "").await;
+        } else if keda::may_wake_in_its_place(&self.workload).await {
+            self.workload.wake(replicas, decided, ", since KEDA has not").await;
+        } else {
+            self.workload.scaler.restart_keda_timeout();
         }
     }
 
-    fn reprieve(&mut self) {
-        self.controller.update(|state, _| {
-            state.slept_at = None;
-            state.members.values_mut().for_each(|member| member.is_condemned = false);
-        });
-    }
-
-    /// Returns whether the write is known to have gone through.
-    fn wrote(&mut self, result: Result<(), CallError>, replicas: u32, decided: Moment) -> bool {
-        match &result {
-            Ok(()) => {
-                self.scaler.wrote(replicas, decided, clock::now());
-                self.write_fault = None;
-            }
-            Err(error) => {
-                self.write_fault = self.failed("scale", error).or(self.write_fault.take())
-            }
-        }
-        result.is_ok()
-    }
-
-    fn failed(&mut self, verb: &str, error: &CallError) -> Option<Fault> {
-        self.scaler.failed(clock::now());
-        let is_news = match error {
-            CallError::Fault(fault) => {
-                self.controller.state.lock().scaling.fault.as_ref() != Some(fault)
-            }
-            CallError::Conflict => false,
-            CallError::Unavailable(_) => true,
-        };
-        if is_news {
-            let message = format!("cannot {verb} {}: {error}", self.target);
-            match error.fault() {
-                Some(_) => self.controller.record(EventReason::ScaleFailed, message),
-                None => tracing::warn!(service = %self.controller.service.id, "{message}"),
-            }
-        }
-        error.fault().cloned()
+    /// Returns whether no other autoscaler has the workload.
+    async fn check_conflict(&mut self) -> bool {
+        let is_sole = self.workload.is_sole_autoscaler().await;
+        let pause = if is_sole { CONFLICT_CHECK } else { CONFLICT_RECHECK };
+        self.check_conflict_at = clock::now() + pause;
+        is_sole
     }
 }

@@ -17,7 +17,7 @@ impl OrderBook {
         follow(&mut self.wake, given.wake.as_ref(), self.obeyed.wake.as_ref(), now);
         follow(&mut self.sleep, given.sleep.as_ref(), self.obeyed.sleep.as_ref(), now);
         self.last_wake = self.wake.as_ref().map_or(self.last_wake, |(_, seen)| *seen);
-        // When both are open, being awake is the side to err on.
+        // When both are open, the wake wins, as that is the safer.
         let is_overruled = self.wake.is_some();
         if let Some((token, _)) =
             self.sleep.take_if(|_| is_overruled || scaler.replicas() == Some(0))
@@ -29,7 +29,7 @@ impl OrderBook {
         }
     }
 
-    pub fn press(&self, input: &mut ScalerInput) {
+    pub fn add_to(&self, input: &mut ScalerInput) {
         input.sleep_ordered = self.sleep.as_ref().map(|(_, seen)| *seen);
         input.last_held = input.last_held.max(self.last_wake);
     }

@@ -1,0 +1,154 @@
+//! Keeps the pool's endpoints, and the probe tasks, in step with one service's tracker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::report::EndpointRow;
+use super::usage::{PodKey, PodShare};
+use crate::model::{EndpointId, EndpointState, Moment, PodRef, ProbeMode, ServiceSpec};
+use crate::pool::{Admission, Endpoint, Service, View};
+use crate::tasks::Owned;
+use crate::tracker::{Round, Tracked, Tracker};
+
+#[derive(Default)]
+pub struct Endpoints {
+    pub tracker: Tracker,
+    /// Until then no request is dispatched, because a sleep is being decided.
+    pub suspended_until: Option<Moment>,
+    entries: BTreeMap<EndpointId, Entry>,
+    slept_at: Option<Moment>,
+    last_change: Moment,
+}
+
+struct Entry {
+    endpoint: Arc<Endpoint>,
+    /// It existed when zero was written, so it is about to end whatever the platform still says.
+    is_scaled_away: bool,
+    probe: Option<(Round, Owned)>,
+    note: Option<Box<str>>,
+    early_since: Option<Moment>,
+}
+
+impl Endpoints {
+    /// Applies the tracker's states, starts and stops probes, and returns the view to publish.
+    pub fn sync(
+        &mut self,
+        service: &Service,
+        spec: &ServiceSpec,
+        admission: Admission,
+        now: Moment,
+        start_probe: impl Fn(&EndpointId, &Tracked, &Arc<Endpoint>) -> Option<Owned>,
+    ) -> View {
+        self.suspended_until.take_if(|until| *until <= now);
+        let mut view = View::new(spec.policy, admission);
+        view.no_wake = spec.no_wake.clone();
+        let mut former = std::mem::take(&mut self.entries);
+        let has_quotas = service.is_shared() && spec.policy.concurrency.is_some();
+        for (id, tracked) in self.tracker.endpoints(now) {
+            let mut entry = former.remove(id).unwrap_or_else(|| Entry {
+                endpoint: Endpoint::new(tracked.location.addresses.clone()),
+                is_scaled_away: false,
+                probe: None,
+                note: (spec.probe.mode == ProbeMode::Never)
+                    .then(|| "it is not probed: probe.mode is never".into()),
+                early_since: None,
+            });
+            let is_wanted = admission == Admission::Open && !entry.is_scaled_away;
+            let in_service = is_wanted && tracked.state().takes_requests();
+            if entry.endpoint.is_in_service() != in_service {
+                self.last_change = now;
+            }
+            match (tracked.state(), entry.early_since.take()) {
+                (EndpointState::Early, since) => entry.early_since = since.or(Some(now)),
+                (EndpointState::Ready, Some(at)) => service.counters.served_early.add(now - at),
+                _ => {}
+            }
+            entry.endpoint.set_in_service(in_service);
+            entry.endpoint.set_addresses(&tracked.location.addresses);
+            entry.endpoint.set_cut_at(tracked.cut_at());
+            if has_quotas == (entry.endpoint.quota_and_in_flight().0 == Endpoint::NO_QUOTA) {
+                entry.endpoint.set_quota(if has_quotas { 0 } else { Endpoint::NO_QUOTA });
+            }
+            if in_service && self.suspended_until.is_none() {
+                view.add(&entry.endpoint, &tracked.location.ports);
+            }
+            let round = tracked.round().filter(|_| is_wanted);
+            let running = entry.probe.filter(|(running, _)| Some(*running) == round);
+            let start = || Some((round?, start_probe(id, tracked, &entry.endpoint)?));
+            entry.probe = running.or_else(start);
+            self.entries.insert(id.clone(), entry);
+        }
+        view
+    }
+
+    /// Takes every present pod out of service, as zero was written at that time. `None` undoes it.
+    pub fn set_slept_at(&mut self, slept_at: Option<Moment>) {
+        self.slept_at = slept_at;
+        self.entries.values_mut().for_each(|entry| entry.is_scaled_away = slept_at.is_some());
+    }
+
+    pub fn slept_at(&self) -> Option<Moment> {
+        self.slept_at
+    }
+
+    /// When a pod last entered or left service.
+    pub fn last_change(&self) -> Moment {
+        self.last_change
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.entries.values().any(|entry| entry.endpoint.is_in_service())
+    }
+
+    pub fn in_flight(&self, id: &EndpointId) -> u32 {
+        self.entries.get(id).map_or(0, |entry| entry.endpoint.in_flight())
+    }
+
+    pub fn set_note(&mut self, id: &EndpointId, note: Option<String>) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.note = note.map(Into::into);
+        }
+    }
+
+    pub fn shares(&self, is_limited: bool) -> impl Iterator<Item = (PodKey, PodShare)> {
+        self.entries.iter().map(move |(id, Entry { endpoint, .. })| {
+            let (quota, in_flight) = endpoint.quota_and_in_flight();
+            let quota = if is_limited { quota } else { 0 };
+            (id.key(), PodShare { quota, in_flight, in_service: endpoint.is_in_service() })
+        })
+    }
+
+    pub fn set_quotas(&self, quotas: &BTreeMap<PodKey, u32>) {
+        for (id, entry) in &self.entries {
+            entry.endpoint.set_quota(quotas.get(&id.key()).copied().unwrap_or(0));
+        }
+    }
+
+    /// The serving pods with the fewest requests, counting those that other replicas sent.
+    pub fn idlest(&self, count: usize, at_peers: &BTreeMap<PodKey, u32>) -> Vec<Arc<PodRef>> {
+        let mut pods = Vec::new();
+        for (id, Entry { endpoint, .. }) in &self.entries {
+            if let (EndpointId::Pod(pod), true) = (id, endpoint.is_in_service()) {
+                let at_peers = at_peers.get(&id.key()).copied().unwrap_or(0);
+                pods.push((endpoint.in_flight().saturating_add(at_peers), pod.clone()));
+            }
+        }
+        pods.sort();
+        pods.into_iter().take(count).map(|(_, pod)| pod).collect()
+    }
+
+    pub fn rows(&self, service: &Service, now: Moment) -> impl Iterator<Item = EndpointRow> {
+        self.tracker.endpoints(now).filter_map(|(id, tracked)| {
+            let Entry { endpoint, note, .. } = self.entries.get(id)?;
+            let refuses = endpoint.is_in_service() && service.is_unreachable(endpoint);
+            let refusal = refuses.then_some("it does not accept connections");
+            Some(EndpointRow {
+                name: id.to_string(),
+                addresses: tracked.location.addresses.clone(),
+                state: tracked.state(),
+                in_flight: endpoint.in_flight(),
+                note: refusal.or(note.as_deref()).map(Into::into),
+            })
+        })
+    }
+}

@@ -1,0 +1,283 @@
+//! The actions on one workload: read its count, wake it, resize it and put it to sleep.
+
+use std::num::NonZeroU32;
+use std::pin::pin;
+use std::time::Duration;
+
+use tracing::instrument;
+
+use super::orders::OrderBook;
+use crate::clock;
+use crate::control::controller::ServiceController;
+use crate::control::platform::{CallError, EventReason, Health, Leadership, Scale, WorkloadScaler};
+use crate::model::{Fault, Moment, Phase, Readable, ScalePolicy, ScaledBy, WorkloadRef};
+use crate::scaling::{Scaler, ScalerInput};
+
+/// How long dispatch stays suspended while a write of zero is under way.
+const PROMPT_WRITE: Duration = Duration::from_secs(1);
+
+/// A service's workload, with the scaler that decides about it.
+pub struct Workload<'a> {
+    pub controller: &'a ServiceController,
+    pub api: &'a dyn WorkloadScaler,
+    pub target: WorkloadRef,
+    pub scaler: Scaler,
+    pub orders: OrderBook,
+    /// Set while another autoscaler scales it too.
+    pub conflict: Option<Fault>,
+    leadership: &'a dyn Leadership,
+    scale: Scale,
+    /// The latest sleep that the scaler has been told of.
+    known_sleep: Option<Moment>,
+    read_fault: Option<Fault>,
+    write_fault: Option<Fault>,
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(
+        controller: &'a ServiceController,
+        api: &'a dyn WorkloadScaler,
+        leadership: &'a dyn Leadership,
+        target: WorkloadRef,
+    ) -> Self {
+        let scaler = Scaler::new(api.recorded_restore(), clock::now());
+        let (orders, conflict, scale, known_sleep, read_fault, write_fault) = Default::default();
+        Self {
+            controller,
+            api,
+            target,
+            scaler,
+            orders,
+            conflict,
+            leadership,
+            scale,
+            known_sleep,
+            read_fault,
+            write_fault,
+        }
+    }
+
+    /// `None` once the service no longer names this workload.
+    pub fn policy(&self) -> Option<ScalePolicy> {
+        self.controller.with_spec(|spec| spec.scale.clone()).filter(|it| it.target == self.target)
+    }
+
+    pub fn input(&self) -> ScalerInput {
+        let mut input = ScalerInput {
+            authority: self.leadership.authority(),
+            may_add: self.leadership.may_add(),
+            forbids_scale_down: self.scale.scale_down_veto.is_some(),
+            ..self.controller.scaler_input()
+        };
+        self.orders.add_to(&mut input);
+        input
+    }
+
+    /// Tells the scaler of a sleep that another replica carried out.
+    pub fn learn_of_sleep(&mut self, now: Moment) {
+        let slept_at = self.controller.slept_at();
+        if let Some(slept_at) = slept_at.filter(|it| Some(*it) != self.known_sleep) {
+            self.known_sleep = Some(slept_at);
+            self.scaler.wrote(0, slept_at, now);
+        }
+        if self.controller.service.is_shared() && self.scaler.replicas() == Some(0) {
+            self.scaler.restore = self.api.recorded_restore();
+        }
+    }
+
+    pub async fn read(&mut self) {
+        let asked = clock::now();
+        match self.api.read_scale(&self.target).await {
+            Ok(scale) => {
+                let was_starting = self.scaler.phase() == Some(Phase::Waking)
+                    && self.controller.service.waiting() > 0;
+                if was_starting && scale.replicas == 0 {
+                    self.controller.with_scaler_status(|status| status.undone_wakes += 1);
+                }
+                self.scaler.read(scale.replicas, asked, clock::now());
+                // A write that met the same veto says nothing more, and is not tried again.
+                self.write_fault.take_if(|fault| Some(&*fault) == scale.scale_down_veto.as_ref());
+                (self.scale, self.read_fault) = (scale, None);
+            }
+            Err(error) => self.read_fault = self.failed("read", &error).or(self.read_fault.take()),
+        }
+    }
+
+    #[instrument(level = "debug", skip_all, fields(service = %self.controller.service.id))]
+    pub async fn wake(&mut self, replicas: NonZeroU32, decided: Moment, why: &str) {
+        let written = self.api.write_scale(&self.target, &self.scale, replicas.get()).await;
+        if self.wrote(written, replicas.get(), decided) {
+            let (target, waiting) = (&self.target, self.controller.service.waiting());
+            let message = format!("waking {target} to {replicas}, with {waiting} waiting{why}");
+            self.controller.record(EventReason::Waking, message);
+        }
+    }
+
+    /// Changes a count above zero.
+    pub async fn resize(&mut self, replicas: NonZeroU32) {
+        let (former, replicas) = (self.scale.replicas, replicas.get());
+        if replicas < former {
+            let idlest = self.controller.idlest_pods((former - replicas) as usize);
+            self.api.prefer_to_remove(&idlest).await;
+        }
+        if self.leadership.authority().is_some() || (replicas > former && self.leadership.may_add())
+        {
+            let written = self.api.write_scale(&self.target, &self.scale, replicas).await;
+            if self.wrote(written, replicas, clock::now()) {
+                let message = format!("scaling {} from {former} to {replicas}", self.target);
+                self.controller.record(EventReason::Scaled, message);
+            }
+        }
+    }
+
+    /// Looks for another autoscaler. Returns whether there is known to be none.
+    pub async fn is_sole_autoscaler(&mut self) -> bool {
+        let checked = self.api.check_sole_autoscaler(&self.target).await;
+        match &checked {
+            Ok(()) => self.conflict = None,
+            Err(CallError::Fault(fault)) => self.conflict = Some(fault.clone()),
+            Err(_) => self.scaler.failed(clock::now()),
+        }
+        checked.is_ok()
+    }
+
+    /// Writes zero. Dispatch stops in every replica first, so a request that races the sleep
+    /// waits and wakes the workload again.
+    #[instrument(level = "debug", skip_all, fields(service = %self.controller.service.id))]
+    pub async fn sleep(&mut self, policy: ScalePolicy, replicas: NonZeroU32) {
+        if let Err(error) = self.api.record_restore(replicas).await {
+            self.wrote(Err(error), 0, clock::now());
+            return;
+        }
+        let decided = clock::now();
+        if !self.suspend().await {
+            self.scaler.failed(clock::now());
+            return self.resume(false);
+        }
+        // Only now is it certain: a request that this input misses will find no pod.
+        let input = self.input();
+        if !self.scaler.is_due_to_sleep(&policy, &input, clock::now()) {
+            return self.resume(false);
+        }
+
+        let (target, scale) = (self.target.clone(), self.scale.clone());
+        let mut write = pin!(self.api.write_scale(&target, &scale, 0));
+        let written = match tokio::time::timeout(PROMPT_WRITE, &mut write).await {
+            Ok(written) => written,
+            Err(_) => {
+                self.resume(false);
+                write.await
+            }
+        };
+        let (reason, why) = match self.scaler.phase() {
+            _ if input.paused_since.is_some() => (EventReason::Sleeping, "is paused".into()),
+            _ if input.sleep_ordered.is_some() => (EventReason::Sleeping, "was asked to".into()),
+            Some(Phase::Waking) => (
+                EventReason::StartTimedOut,
+                format!("did not start within {}", policy.start_timeout),
+            ),
+            _ => (EventReason::Sleeping, format!("was idle for {}", policy.idle_after)),
+        };
+        let is_asleep = self.wrote(written, 0, decided);
+        self.resume(is_asleep);
+        if is_asleep {
+            self.controller.record(reason, format!("{target} is sleeping: it {why}"));
+        }
+    }
+
+    /// Has every replica stop dispatching, and gets the latest usage. Returns whether all agreed.
+    pub async fn suspend(&self) -> bool {
+        self.controller.suspend();
+        let is_agreed = self.leadership.suspend_peers().await;
+        self.controller.refresh_companions();
+        is_agreed
+    }
+
+    /// Has every replica dispatch again.
+    pub fn resume(&mut self, has_slept: bool) {
+        self.controller.resume(has_slept);
+        self.leadership.resume_peers(has_slept);
+        self.known_sleep = self.controller.slept_at();
+    }
+
+    /// Passes the scaler's state to the controller. `other` is the fault that matters least.
+    pub fn report(&self, policy: &ScalePolicy, input: &ScalerInput, other: &Option<Fault>) {
+        let (Self { scaler, scale, read_fault, write_fault, .. }, now) = (self, clock::now());
+        let faults = [read_fault, &scale.scale_down_veto, write_fault, &self.conflict, other];
+        let phase = scaler.phase();
+        let former_phase = self.controller.with_scaler_status(|status| status.health.phase);
+        if former_phase != phase {
+            self.time_phases(former_phase, input, now);
+        }
+        self.controller.with_scaler_status(|status| {
+            status.health = Health {
+                phase,
+                fault: faults.into_iter().flatten().next().cloned(),
+                workload_uid: scale.uid.clone(),
+                obeyed: self.orders.obeyed.clone(),
+            };
+            status.sleep_at = scaler.sleep_at(policy, input, now);
+            status.floor = scaler.replicas().filter(|_| input.forbids_scale_down).unwrap_or(0);
+            status.has_authority = input.authority.is_some();
+            let is_in_charge = status.has_authority && scaler.replicas() > Some(0);
+            status.idle_clock = is_in_charge.then(|| scaler.idle_clock(policy, input));
+            if policy.by != ScaledBy::Wakegate {
+                status.is_needed = scaler.is_needed(policy, input, now);
+                status.was_ordered_to_sleep = scaler.was_ordered_to_sleep;
+                status.recent_load = scaler.recent_load(now);
+            }
+        });
+    }
+
+    /// Counts sleeps and times cold starts, after a change of phase.
+    fn time_phases(&self, former: Option<Phase>, input: &ScalerInput, now: Moment) {
+        let (controller, phase) = (self.controller, self.scaler.phase());
+        let counters = &controller.service.counters;
+        counters.sleeps.set(phase == Some(Phase::Asleep), now);
+        counters.starts.recall(controller.recorded_cold_start());
+        // A start that was under way before this process began has no known length.
+        let is_cold = (former, phase) == (Some(Phase::Asleep), Some(Phase::Waking));
+        match counters.starts.progress().0.filter(|_| phase == Some(Phase::Awake)) {
+            Some(began) => {
+                counters.starts.finished(now - began);
+                controller.with_scaler_status(|status| status.undone_wakes = 0);
+                if input.authority.is_some() {
+                    let took = Readable(now - began);
+                    controller.record(EventReason::Awake, format!("awake after {took}"));
+                }
+            }
+            None => counters.starts.set_began(is_cold.then(|| self.scaler.awake_since())),
+        }
+    }
+
+    /// Returns whether the write is known to have gone through.
+    fn wrote(&mut self, result: Result<(), CallError>, replicas: u32, decided: Moment) -> bool {
+        self.write_fault = match &result {
+            Ok(()) => {
+                self.scaler.wrote(replicas, decided, clock::now());
+                None
+            }
+            Err(error) => self.failed("scale", error).or(self.write_fault.take()),
+        };
+        result.is_ok()
+    }
+
+    /// Tells the scaler of a failed call, and logs it unless it is a conflict or a known fault.
+    fn failed(&mut self, verb: &str, error: &CallError) -> Option<Fault> {
+        self.scaler.failed(clock::now());
+        let (controller, message) =
+            (self.controller, format!("cannot {verb} {}: {error}", self.target));
+        match error {
+            CallError::Fault(fault) => {
+                if controller.with_scaler_status(|it| it.health.fault.as_ref() != Some(fault)) {
+                    controller.record(EventReason::ScaleFailed, message);
+                }
+            }
+            CallError::Conflict => {}
+            CallError::Unavailable(_) => {
+                tracing::warn!(service = %controller.service.id, "{message}")
+            }
+        }
+        error.fault().cloned()
+    }
+}
