@@ -4,9 +4,11 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::backend::ServiceFacts;
-use super::leases::object;
-use super::{Facts, Selector, SliceFacts, Stored, domains, pod};
+use super::crd::Stored;
+use super::election::object;
+use super::hosts::domains;
+use super::service::{Selector, ServiceView, SliceView, View};
+use super::workload::pod;
 use crate::control::Candidate;
 use crate::model::{EndpointId, Moment, ProbePolicy, Protocol};
 
@@ -25,9 +27,9 @@ pub fn objects(input: &[u8]) {
     for line in input.split(|byte| *byte == b'\n') {
         if let Some(service) = read::<Service>(line) {
             assert!(Selector::of(&service).is_none_or(|it| !it.to_string().is_empty()));
-            ServiceFacts::of(service);
+            ServiceView::of(service);
         }
-        read(line).map(SliceFacts::of);
+        read(line).map(SliceView::of);
         read(line).map(|lease| (object::holder(&lease), object::peer(&lease, Moment::START)));
         if let Some(pod) = read(line) {
             let (id, policy) = (EndpointId::Address([127, 0, 0, 1].into()), ProbePolicy::default());

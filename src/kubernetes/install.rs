@@ -1,19 +1,23 @@
-//! This process's place among wakegate's installs and replicas.
+//! The state that all Activations share in this process: its install, its replicas and its queue.
 //!
 //! An Activation belongs to one install. Any other may proxy for it and wake it, but writes nothing.
 
-use std::fmt;
+use std::collections::BTreeMap;
+use std::fmt::{self, Debug};
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
+use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::activity::Pace;
-use super::api::Cluster;
+use super::client::Cluster;
 use super::crd::ActivationStatus;
-use super::leases::Directory;
+use super::queue::WorkQueue;
+use super::rate_limit::WriteLimiter;
 use crate::fleet::Fleet;
 use crate::model::{Moment, Name};
 
@@ -47,20 +51,47 @@ impl fmt::Display for InstallName {
 
 pub struct Install {
     pub cluster: Arc<Cluster>,
-    /// What status and Services record.
+    /// The name under which status and leave records refer to this install.
     pub id: String,
     pub class: Name,
     /// Absent for a process that stands alone.
     pub replica: Option<Replica>,
     /// Set by `wakegate leave`: from then on this replica only proxies and wakes.
     pub is_retired: AtomicBool,
-    pub activity_pace: Pace,
-    pub directory: Directory,
+    pub queue: WorkQueue,
+    pub activity_writes: WriteLimiter,
+    /// The replicas whose Leases are live.
+    pub replicas: Mutex<BTreeMap<IpAddr, ReplicaInfo>>,
+    pub listing: watch::Sender<Listing>,
 }
 
+#[derive(Clone)]
 pub struct Replica {
     pub fleet: Arc<Fleet>,
     pub address: IpAddr,
+}
+
+/// What a front's slice says about a replica, besides its address.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReplicaInfo {
+    pub pod: Option<ObjectReference>,
+    pub placement: Placement,
+    pub is_leaving: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    pub node: Option<String>,
+    pub zone: Option<String>,
+}
+
+/// How the fronts list this replica: `Ready` if any of them sends new callers here.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Listing {
+    #[default]
+    Unlisted,
+    Terminating,
+    Ready,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,7 +102,8 @@ pub enum Ownership {
 }
 
 impl Install {
-    /// Stable across restarts: a pod's host name is not, so there it goes by the namespace.
+    /// The ID of a process with no replicas. In a pod it uses the namespace, since the host name
+    /// would change with each restart.
     pub fn standalone_id(cluster: &Cluster) -> String {
         match cluster.is_in_cluster {
             true => format!("{STANDALONE}{}", cluster.client.default_namespace()),
@@ -104,23 +136,5 @@ impl Install {
 
     pub fn authority(&self) -> Option<Moment> {
         self.fleet().map_or(Some(Moment::START), Fleet::authority).filter(|_| self.writes())
-    }
-
-    pub fn changes(&self) -> Changes {
-        Changes(self.fleet().map(Fleet::changes))
-    }
-}
-
-/// Tells when the leader or the replicas may have changed.
-pub struct Changes(Option<watch::Receiver<()>>);
-
-impl Changes {
-    pub async fn next(&mut self) {
-        if let Some(changes) = &mut self.0
-            && changes.changed().await.is_ok()
-        {
-            return;
-        }
-        std::future::pending().await
     }
 }

@@ -11,16 +11,15 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::Patch;
 use serde_json::json;
 
-use super::api::{call, patching, unless_gone};
+use super::client::{call, patching, unless_gone};
 use super::diagnose::diagnose;
 use super::status::StatusWriter;
-use super::{pod, scale, scaled_object};
-use crate::clock;
+use super::workload::{PodInspector, scale, scaled_object};
 use crate::control::{
     CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
     Scale, ScaledObject, StatusSink, WorkloadScaler,
 };
-use crate::model::{Check, EndpointId, Moment, PodRef, ProbePlan, WorkloadRef};
+use crate::model::{EndpointId, Moment, PodRef, WorkloadRef};
 
 pub fn of(status: Arc<StatusWriter>) -> Platform {
     let it = Arc::new(ActivationPlatform(status));
@@ -29,33 +28,23 @@ pub fn of(status: Arc<StatusWriter>) -> Platform {
 
 struct ActivationPlatform(Arc<StatusWriter>);
 
+impl ActivationPlatform {
+    fn pods(&self) -> PodInspector {
+        PodInspector {
+            cluster: self.0.install.cluster.clone(),
+            namespace: self.0.id.namespace.clone(),
+        }
+    }
+}
+
 #[async_trait]
 impl EndpointSource for ActivationPlatform {
     async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError> {
-        let EndpointId::Pod(wanted) = &candidate.id else {
-            return Ok(match candidate.policy.path.clone() {
-                Some(path) => {
-                    let check = Check::get(candidate.port, candidate.protocol, path);
-                    Inspection::Probe(ProbePlan::only(check).into())
-                }
-                None => Inspection::Never("it names no pod, and probe.path is not set"),
-            });
-        };
-        Ok(match pod::fetch(&self.0.install.cluster, &self.0.id.namespace, wanted).await? {
-            Some(pod) => pod::inspect(
-                &pod,
-                candidate,
-                pod::Now { wall: Timestamp::now(), moment: clock::now() },
-            ),
-            None => Inspection::Never("its pod no longer exists"),
-        })
+        self.pods().inspect(candidate).await
     }
 
     async fn ready_for(&self, endpoint: &EndpointId) -> Option<Duration> {
-        let EndpointId::Pod(wanted) = endpoint else { return None };
-        let pod =
-            pod::fetch(&self.0.install.cluster, &self.0.id.namespace, wanted).await.ok()??;
-        Timestamp::now().duration_since(pod::ready_since(&pod)?).try_into().ok()
+        self.pods().ready_for(endpoint).await
     }
 
     async fn diagnose(&self, workload: Option<&WorkloadRef>) -> Option<String> {
@@ -100,7 +89,7 @@ impl WorkloadScaler for ActivationPlatform {
     }
 
     async fn prefer_to_remove(&self, pods: &[Arc<PodRef>]) {
-        const AT_ONCE: usize = 8;
+        const MAX_CONCURRENT: usize = 8;
         // Lower each time, so that a mark from an earlier step never outranks this one.
         let cost = -(Timestamp::now().as_second() / 2).min(i32::MAX.into());
         let api = self.0.install.cluster.api::<Pod>(Some(&self.0.id.namespace));
@@ -111,7 +100,7 @@ impl WorkloadScaler for ActivationPlatform {
                 Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
             unless_gone(call(api.patch(&pod.name, &patching(), &patch)).await)
         };
-        for some in pods.chunks(AT_ONCE) {
+        for some in pods.chunks(MAX_CONCURRENT) {
             if let Err(error) =
                 try_join_all(some.iter().map(|pod| mark(pod)).collect::<Vec<_>>()).await
             {
@@ -148,10 +137,10 @@ impl StatusSink for ActivationPlatform {
         self.0.last_cold_start()
     }
 
-    fn record(&self, what: EventReason, message: &str) {
+    fn record(&self, reason: EventReason, message: &str) {
         // Every replica meets the same failure to scale.
-        if what != EventReason::ScaleFailed || self.0.install.writes() {
-            self.0.events.add(what, message);
+        if reason != EventReason::ScaleFailed || self.0.install.writes() {
+            self.0.events.add(reason.is_failure(), &format!("{reason:?}"), message);
         }
     }
 

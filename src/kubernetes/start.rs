@@ -8,45 +8,32 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::api::{ApiError, Cluster};
-use super::install::{Install, Replica};
-use super::leases::{Card, Leases};
-use super::reconcile::Discovery;
-use super::{ReplicaSettings, Settings, announce};
+use super::announce;
+use super::client::{Access, Cluster, StartError};
+use super::election::{Leases, ReplicaSettings};
+use super::front::FrontLimits;
+use super::hosts::DomainRule;
+use super::install::{Install, Listing, Replica};
+use super::queue::WorkQueue;
+use super::reconcile::Controller;
 use crate::control::Control;
 use crate::fleet::{Fleet, Identity};
 use crate::keda;
-use crate::model::{Backoff, Name};
-use crate::proxy::{BindError, Listeners, bind_for};
+use crate::model::Name;
+use crate::proxy::{Listeners, bind_for};
 use crate::tasks::BoxError;
 
-/// What keeps wakegate from starting. Each says what to do.
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(
-        "no cluster to serve: {0}; name one with --kubeconfig or KUBECONFIG, or try `wakegate local`"
-    )]
-    NoConfig(String),
-    #[error(
-        "cannot reach the cluster at {url}: {cause}; check that it is up, and the kubeconfig's context"
-    )]
-    Unreachable { url: http::Uri, cause: String },
-    #[error("the Activation CRD is not installed; run `wakegate crd | kubectl apply -f -`")]
-    NoCrd,
-    #[error("the cluster refuses our credentials: {0}; renew them, or check --context")]
-    Unauthorized(String),
-    #[error("{0}; grant list and watch on it, or serve one namespace with --namespace")]
-    Forbidden(String),
-    #[error(
-        "cannot write this replica's Lease: {0}; check --install and the Role in its namespace"
-    )]
-    NoLease(ApiError),
-    #[error(
-        "cannot listen for other replicas on {address}: {cause}; check --pod-ip and --peer-port"
-    )]
-    PeerPort { address: SocketAddr, cause: BoxError },
-    #[error(transparent)]
-    Bind(#[from] BindError),
+pub struct Settings {
+    pub access: Access,
+    pub class: Name,
+    pub domains: Vec<DomainRule>,
+    pub front_limits: FrontLimits,
+    /// Absent for a process that stands alone.
+    pub replica: Option<ReplicaSettings>,
+    /// Where pods announce themselves, if they may.
+    pub announce: Option<SocketAddr>,
+    /// Where KEDA asks for the load, if it may.
+    pub keda: Option<SocketAddr>,
 }
 
 /// The running platform.
@@ -54,8 +41,8 @@ pub enum StartError {
 pub struct Kubernetes {
     leaving: CancellationToken,
     exiting: CancellationToken,
-    is_listed: watch::Sender<bool>,
-    keeping_leases: TaskTracker,
+    listing: watch::Sender<Listing>,
+    election: TaskTracker,
 }
 
 impl Kubernetes {
@@ -64,7 +51,7 @@ impl Kubernetes {
         control
             .clone()
             .tasks()
-            .spawn("discovery", platform.clone().run(settings, control, listeners));
+            .spawn("reconcile", platform.clone().run(settings, control, listeners));
         platform
     }
 
@@ -75,14 +62,14 @@ impl Kubernetes {
 
     /// Whether any front still sends callers here.
     pub fn is_listed(&self) -> bool {
-        *self.is_listed.borrow()
+        *self.listing.borrow() == Listing::Ready
     }
 
     /// Gives up the Leases. Call it only once no request is open.
     pub async fn stop(&self) {
         self.exiting.cancel();
-        self.keeping_leases.close();
-        self.keeping_leases.wait().await;
+        self.election.close();
+        self.election.wait().await;
     }
 
     async fn run(
@@ -99,20 +86,18 @@ impl Kubernetes {
         let install = self.join(cluster, class, replica, &control).await?;
         let (deliveries, announcements) = mpsc::channel(1);
         if let Some((listener, _)) = announce {
-            let desk = announce::serve(listener, install.cluster.clone(), deliveries);
-            control.tasks().spawn("announcements", desk);
+            let server = announce::serve(listener, install.cluster.clone(), deliveries);
+            control.tasks().spawn("announcements", server);
         }
         if let Some((listener, _)) = keda {
             let fleet = install.replica.as_ref().map(|replica| replica.fleet.clone());
             let scaler = keda::Scaler { control: control.clone(), fleet, leaving: self.leaving };
             control.tasks().spawn("keda", scaler.serve(listener));
         }
-        let discovery =
-            Discovery::new(install, control, listeners, domains, front_limits, self.is_listed);
-        discovery.run(announcements).await
+        Controller::new(install, control, listeners, domains, front_limits).run(announcements).await
     }
 
-    /// Takes this process's place among the replicas, if it is one, and keeps it until the stop.
+    /// Joins the other replicas, if this process is one, and stays among them until the stop.
     pub async fn join(
         &self,
         cluster: Arc<Cluster>,
@@ -120,83 +105,54 @@ impl Kubernetes {
         replica: Option<ReplicaSettings>,
         control: &Arc<Control>,
     ) -> Result<Arc<Install>, StartError> {
-        let joined = match replica {
-            Some(replica) => Some(open_peer_port(replica, control).await?),
-            None => None,
-        };
-        let install = Arc::new(Install {
-            id: joined
-                .as_ref()
-                .map_or_else(|| Install::standalone_id(&cluster), |it| it.0.install.to_string()),
-            replica: joined
-                .as_ref()
-                .map(|(card, fleet)| Replica { fleet: fleet.clone(), address: card.address.ip() }),
+        let standalone = Install {
+            id: Install::standalone_id(&cluster),
+            replica: None,
             cluster,
             class,
             is_retired: false.into(),
-            activity_pace: Default::default(),
-            directory: Default::default(),
+            queue: WorkQueue::new(),
+            activity_writes: Default::default(),
+            replicas: Default::default(),
+            listing: self.listing.clone(),
+        };
+        let Some(mut member) = replica else { return Ok(standalone.into()) };
+        let address = member.peer_address;
+        let failed = |cause: BoxError| StartError::PeerPort { address, cause };
+        let listener = TcpListener::bind(address).await.map_err(|it| failed(it.into()))?;
+        member.peer_address = listener.local_addr().map_err(|it| failed(it.into()))?;
+        let identity = Identity::generate(&member.pod).map_err(|it| failed(it.into()))?;
+        let certificate = identity.certificate().clone();
+        let fleet = Fleet::start(member.pod.clone(), identity, listener, control.clone());
+        let replica = Some(Replica { fleet: fleet.clone(), address: address.ip() });
+        let install = Arc::new(Install { id: member.install.to_string(), replica, ..standalone });
+        let leases = Leases {
+            api: install.cluster.api(Some(&member.install.namespace)),
+            member,
+            certificate,
+            install: install.clone(),
+            fleet,
+            leaving: self.leaving.clone(),
+            placement: Default::default(),
+            seen: Default::default(),
+            changed: Default::default(),
+        };
+        leases.register().await?;
+        let exiting = self.exiting.clone();
+        let election = self.election.track_future(async move {
+            let mut changes = leases.fleet.changes();
+            let resync = async {
+                while changes.changed().await.is_ok() {
+                    leases.install.queue.resync();
+                }
+            };
+            tokio::select! {
+                () = leases.run(&exiting) => {}
+                () = resync => {}
+            }
+            Ok::<(), BoxError>(())
         });
-        if let Some((card, fleet)) = joined {
-            let (leases, exiting) =
-                (self.register(card, &install, fleet).await?, self.exiting.clone());
-            control.tasks().spawn(
-                "leases",
-                self.keeping_leases.track_future(async move {
-                    leases.keep(&exiting).await;
-                    Ok::<(), BoxError>(())
-                }),
-            );
-        }
+        control.tasks().spawn("leases", election);
         Ok(install)
     }
-
-    async fn register(
-        &self,
-        card: Card,
-        install: &Arc<Install>,
-        fleet: Arc<Fleet>,
-    ) -> Result<Leases, StartError> {
-        const RETRY: Backoff = Backoff::millis(200, 5_000);
-        let mut failures = 0u32;
-        loop {
-            match Leases::register(
-                card.clone(),
-                install.clone(),
-                fleet.clone(),
-                self.leaving.clone(),
-            )
-            .await
-            {
-                Ok(leases) => return Ok(leases),
-                Err(ApiError::Transport(cause)) => {
-                    let url = install.cluster.url.clone();
-                    tracing::warn!("not ready yet: {}", StartError::Unreachable { url, cause });
-                }
-                Err(error) if matches!(error.code(), Some(400..=404 | 422)) => {
-                    return Err(StartError::NoLease(error));
-                }
-                Err(error) => {
-                    tracing::warn!("not ready yet: cannot write this replica's Lease: {error}")
-                }
-            }
-            failures = failures.saturating_add(1);
-            tokio::time::sleep(RETRY.jittered(failures)).await;
-        }
-    }
-}
-
-async fn open_peer_port(
-    replica: ReplicaSettings,
-    control: &Arc<Control>,
-) -> Result<(Card, Arc<Fleet>), StartError> {
-    let ReplicaSettings { install, pod, pod_uid, peer_address } = replica;
-    let open = async {
-        let (listener, identity) =
-            (TcpListener::bind(peer_address).await?, Identity::generate(&pod)?);
-        let (address, certificate) = (listener.local_addr()?, identity.certificate().clone());
-        let fleet = Fleet::start(pod.clone(), identity, listener, control.clone());
-        Ok((Card { install, pod, pod_uid, address, certificate }, fleet))
-    };
-    open.await.map_err(|cause| StartError::PeerPort { address: peer_address, cause })
 }

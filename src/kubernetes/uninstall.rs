@@ -9,71 +9,65 @@ use kube::api::{ListParams, Patch};
 use kube::core::DeserializeGuard;
 use serde_json::json;
 
-use super::activation::Stored;
-use super::activity::whole_seconds;
-use super::api::{ApiError, Cluster, call, patching, unless_gone};
-use super::backend::{Record, ServiceFacts, ServiceName};
+use super::client::{Access, ApiError, Cluster, call, found, patching, unless_gone};
+use super::crd::Stored;
+use super::election::object;
+use super::front::{POLL, PROPAGATION, START_WAIT, leave};
 use super::install::InstallName;
-use super::leave::{POLL, PROPAGATION, START_WAIT, carry_out, wake};
+use super::queue::{Retry, retry};
+use super::service::{Record, ServiceName, ServiceView};
+use super::status::whole_seconds;
 use super::watch::list_where;
-use super::{Access, leases, scale};
+use super::workload::scale;
 use crate::clock;
 use crate::model::ScaledBy;
 
-const AT_ONCE: usize = 64;
+const MAX_CONCURRENT: usize = 64;
+const MAX_RETRIES: u32 = 4;
 
-/// Returns everything that it could not do.
+/// Hands back every Service of an install. The error lists everything that it could not do.
 pub async fn uninstall(access: Access, install: &InstallName) -> Result<(), Vec<String>> {
     let cluster = &Cluster::connect(access).await.map_err(|error| vec![error.to_string()])?;
     let failed = |what: &str, error: ApiError| vec![format!("cannot {what}: {error}")];
-    leases::retire(cluster, install).await.map_err(|error| failed("retire the replicas", error))?;
+    object::retire(cluster, install).await.map_err(|error| failed("retire the replicas", error))?;
     tokio::time::sleep(PROPAGATION).await;
     // A leader that had not yet heard may have made its Lease again.
-    leases::retire(cluster, install).await.map_err(|error| failed("retire the replicas", error))?;
+    object::retire(cluster, install).await.map_err(|error| failed("retire the replicas", error))?;
 
     let (id, namespace) = (install.to_string(), cluster.namespace.as_ref());
     let services = cluster.api::<DeserializeGuard<Service>>(namespace);
     let records = list_where(&services, ListParams::default(), |service| {
-        let Record { namespace, service: name, facts, .. } = Record::<ServiceFacts>::of(service)?;
+        let Record { namespace, service: name, view, .. } = Record::<ServiceView>::of(service)?;
         Some((
             ServiceName { namespace, name: name? },
-            Arc::unwrap_or_clone(facts.ok()?.leave.filter(|it| it.install == id)?),
+            Arc::unwrap_or_clone(view.ok()?.leave.filter(|it| it.install == id)?),
         ))
     });
     let records = records.await.map_err(|error| failed("list Services", error))?;
     // All start together; one that fails here is tried again below.
     let wake_one = async |(holder, record): &(ServiceName, _)| {
-        _ = wake(cluster, &holder.namespace, record).await
+        _ = leave::wake(cluster, &holder.namespace, record).await
     };
-    stream::iter(&records).for_each_concurrent(AT_ONCE, wake_one).await;
-    let patience = clock::now() + START_WAIT;
+    stream::iter(&records).for_each_concurrent(MAX_CONCURRENT, wake_one).await;
+    let deadline = clock::now() + START_WAIT;
     let leave_one = async |(holder, record): &(ServiceName, _)| {
-        let mut outcome = Ok(());
-        for tries in 1..=5 {
-            outcome = carry_out(cluster, holder, record, patience).await;
-            if outcome.is_ok() {
-                break;
+        retry(holder, POLL, |failures| async move {
+            match leave::hand_back(cluster, holder, record, deadline).await {
+                Err(_) if failures < MAX_RETRIES => Err(Retry),
+                done => Ok(done.err().map(|it| format!("cannot hand back Service {holder}: {it}"))),
             }
-            tokio::time::sleep(POLL.jittered(tries)).await;
-        }
-        outcome.err().map(|error| {
-            format!("cannot hand back Service {}/{}: {error}", holder.namespace, holder.name)
         })
+        .await
     };
-    let failures = stream::iter(&records).map(leave_one).buffer_unordered(AT_ONCE);
+    let failures = stream::iter(&records).map(leave_one).buffer_unordered(MAX_CONCURRENT);
     let mut failures: Vec<_> = failures.filter_map(std::future::ready).collect().await;
 
     let owned = list_where(&cluster.activations(namespace), ListParams::default(), |activation| {
         Stored::of(activation).filter(|it| it.status.install.as_ref() == Some(&id))
     })
     .await;
-    for activation in owned.or_else(|error| {
-        if error.code() == Some(404) {
-            Ok(Vec::new())
-        } else {
-            Err(failed("list Activations", error))
-        }
-    })? {
+    let owned = found(owned).map_err(|error| failed("list Activations", error))?;
+    for activation in owned.unwrap_or_default() {
         let conditions = left_asleep(cluster, &activation).await.map(|message| {
             tracing::warn!("{message}");
             let now = whole_seconds(SystemTime::now());

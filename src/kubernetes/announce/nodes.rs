@@ -8,7 +8,7 @@ use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
-use crate::kubernetes::api::Cluster;
+use crate::kubernetes::client::Cluster;
 use crate::kubernetes::watch::{Event, Watcher};
 use crate::metrics::Watched;
 
@@ -24,19 +24,19 @@ struct State {
 }
 
 impl Nodes {
-    /// Unknown until the nodes have been listed.
+    /// Whether a node has this address. `None` until the nodes have been listed.
     pub fn have(&self, address: IpAddr) -> Option<bool> {
         Some(self.0.lock().known.as_ref()?.values().flatten().any(|it| *it == address))
     }
 
     pub async fn follow(&self, cluster: &Cluster) {
-        let take_in = |event| async { self.0.lock().take_in(event) };
-        Watcher::new(Api::all(cluster.client.clone()), Watched::Nodes, take_in).run().await;
+        let handle = |event| async { self.0.lock().handle(event) };
+        Watcher::new(Api::all(cluster.client.clone()), Watched::Nodes, handle).run().await;
     }
 }
 
 impl State {
-    fn take_in(&mut self, event: Event<DeserializeGuard<Node>>) {
+    fn handle(&mut self, event: Event<DeserializeGuard<Node>>) {
         match (event, &mut self.known) {
             (Event::ListBegan, _) => self.listing.clear(),
             (Event::Listed(node), _) => drop(self.listing.insert(node.name_any(), addresses(node))),

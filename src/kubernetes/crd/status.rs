@@ -1,13 +1,13 @@
 //! An Activation's status as it is stored.
 
+use std::fmt::Debug;
 use std::num::NonZeroU32;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::PortSpec;
-use crate::model::Phase;
+use crate::model::{Phase, Protocol};
 
 /// What wakegate has made of the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -123,4 +123,12 @@ pub struct FrontPort {
     pub name: String,
     /// The port on the replicas that is dedicated to it.
     pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PortSpec {
+    /// The port's name in the Service, or its number if it has no name.
+    pub name: String,
+    /// http for HTTP/1.1, h2c for HTTP/2 and gRPC without TLS, or tcp.
+    pub protocol: Protocol,
 }

@@ -11,11 +11,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 
-use super::api::{ApiError, Cluster, call};
-use super::pod::{is_ready, is_wanted};
-use super::scale;
-use super::selector::{self, Selector};
-use super::watch::Watched;
+use crate::kubernetes::client::{ApiError, Cluster, call};
+use crate::kubernetes::service::{Selector, selector};
+use crate::kubernetes::watch::Watched;
+use crate::kubernetes::workload::pod::{is_ready, is_wanted};
+use crate::kubernetes::workload::scale;
 use crate::model::{Name, WorkloadRef};
 
 const PAGE_SIZE: u32 = 50;
@@ -38,7 +38,7 @@ impl Diagnosis {
     /// The likely causes when a running pod refuses connections.
     pub const REFUSED: &str = "if the app has started, it may listen on another port, or on 127.0.0.1 only, where it needs 0.0.0.0";
 
-    /// The most telling of its findings, in one line.
+    /// The most useful of its findings, in one line.
     pub fn summary(&self) -> Option<String> {
         let found = [&self.causes, &self.progress, &self.unseen];
         found.into_iter().find(|lines| !lines.is_empty()).map(|lines| lines.join("; "))
@@ -51,27 +51,27 @@ pub async fn diagnose(
     service: &Name,
     workload: Option<&WorkloadRef>,
 ) -> Diagnosis {
-    let mut inquiry = Inquiry { cluster, namespace, found: Diagnosis::default() };
+    let mut diagnoser = Diagnoser { cluster, namespace, found: Diagnosis::default() };
     let mut object = None;
     if let Some(workload) = workload {
-        object = inquiry.examine_workload(workload).await;
+        object = diagnoser.examine_workload(workload).await;
     }
-    inquiry.examine_service(service, workload.zip(object.as_ref())).await;
-    let mut found = inquiry.found;
+    diagnoser.examine_service(service, workload.zip(object.as_ref())).await;
+    let mut found = diagnoser.found;
     for line in found.causes.iter_mut().chain(&mut found.progress).chain(&mut found.unseen) {
         *line = one_line(line);
     }
     found
 }
 
-struct Inquiry<'a> {
+struct Diagnoser<'a> {
     cluster: &'a Cluster,
     namespace: &'a Name,
     found: Diagnosis,
 }
 
-impl Inquiry<'_> {
-    fn seen<T>(&mut self, what: &str, outcome: Result<T, ApiError>) -> Option<T> {
+impl Diagnoser<'_> {
+    fn note_error<T>(&mut self, what: &str, outcome: Result<T, ApiError>) -> Option<T> {
         let note = outcome.as_ref().err().map(|error| format!("cannot look at {what}: {error}"));
         self.found.unseen.extend(note.filter(|note| !self.found.unseen.contains(note)));
         outcome.ok()
@@ -81,7 +81,7 @@ impl Inquiry<'_> {
         let api = scale::api(self.cluster, self.namespace, workload).await;
         let api = api.map_err(|error| self.found.causes.push(error.to_string())).ok()?;
         let object = call(api.get_opt(&workload.name)).await;
-        let Some(object) = self.seen(&workload.to_string(), object)? else {
+        let Some(object) = self.note_error(&workload.to_string(), object)? else {
             self.found.causes.push(format!("{workload} does not exist"));
             return None;
         };
@@ -102,7 +102,7 @@ impl Inquiry<'_> {
         workload: Option<(&WorkloadRef, &DynamicObject)>,
     ) -> Option<()> {
         let service = call(self.cluster.api::<Service>(Some(self.namespace)).get_opt(name)).await;
-        let Some(service) = self.seen(&format!("Service {name}"), service)? else {
+        let Some(service) = self.note_error(&format!("Service {name}"), service)? else {
             self.found.causes.push(format!("Service {name} does not exist"));
             return None;
         };
@@ -110,7 +110,7 @@ impl Inquiry<'_> {
         let selector = Selector::of(&service)?;
         let api = self.cluster.api::<Pod>(Some(self.namespace));
         let pods = first_pages(&api, selector.params()).await;
-        let pods = self.seen("pods", pods);
+        let pods = self.note_error("pods", pods);
         let template = workload.and_then(|(workload, object)| {
             Some((workload, selector::template_labels(&object.data)?))
         });
@@ -122,7 +122,7 @@ impl Inquiry<'_> {
             {
                 self.found.causes.push(format!(
                     "the selector of Service {name} ({selector}) matches nothing: the pods of {workload} have the labels {}",
-                    selector::written(&labels)
+                    selector::format_labels(&labels)
                 ));
             }
             None if is_empty => self
@@ -138,14 +138,14 @@ impl Inquiry<'_> {
     }
 
     async fn examine_pods(&mut self, pods: &[Pod]) {
-        let mut told = Vec::new();
+        let mut reported = Vec::new();
         for pod in pods.iter().filter(|pod| !is_ready(pod)).take(MAX_PODS_EXAMINED) {
-            let trouble = match pod::trouble(pod) {
-                Some(trouble) => Some(trouble),
+            let problem = match pod::problem(pod) {
+                Some(problem) => Some(problem),
                 None => {
                     let running = pod::is_running(pod);
-                    let tells = |reason: &str| (reason == "Unhealthy") == running;
-                    let warning = self.last_warning(pod.uid(), tells).await;
+                    let is_relevant = |reason: &str| (reason == "Unhealthy") == running;
+                    let warning = self.last_warning(pod.uid(), is_relevant).await;
                     let what = if running { "is failing its probe" } else { "cannot start" };
                     warning.map(|warning| match warning.contains("connection refused") {
                         true if running => format!("{what}: {warning}; {}", Diagnosis::REFUSED),
@@ -154,29 +154,29 @@ impl Inquiry<'_> {
                 }
             };
             let name = pod.name_any();
-            match trouble {
-                Some(trouble) if told.contains(&trouble) => {}
-                Some(trouble) => {
-                    self.found.causes.push(format!("pod {name} {trouble}"));
-                    told.push(trouble);
+            match problem {
+                Some(problem) if reported.contains(&problem) => {}
+                Some(problem) => {
+                    self.found.causes.push(format!("pod {name} {problem}"));
+                    reported.push(problem);
                 }
                 None => self.found.progress.push(format!("pod {name} {}", pod::stage(pod))),
             }
         }
     }
 
-    /// The message of the newest warning about an object, among those whose reason `tells`.
+    /// The message of the newest warning about an object, among those with a relevant reason.
     async fn last_warning(
         &mut self,
         uid: Option<String>,
-        tells: impl Fn(&str) -> bool,
+        is_relevant: impl Fn(&str) -> bool,
     ) -> Option<String> {
         let about = format!("involvedObject.uid={},type=Warning", uid?);
         let api = self.cluster.api::<Event>(Some(self.namespace));
         let events = first_pages(&api, ListParams::default().fields(&about)).await;
-        let events = self.seen("Events", events)?.into_iter();
-        let telling = events.filter(|event| event.reason.as_deref().is_some_and(&tells));
-        telling.max_by_key(|event| event.last_timestamp.clone())?.message
+        let events = self.note_error("Events", events)?.into_iter();
+        let relevant = events.filter(|event| event.reason.as_deref().is_some_and(&is_relevant));
+        relevant.max_by_key(|event| event.last_timestamp.clone())?.message
     }
 }
 

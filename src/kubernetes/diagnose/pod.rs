@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
-use crate::kubernetes::pod::{condition, holds, phase};
+use crate::kubernetes::workload::pod::{condition, is_true, phase};
 
 pub fn is_running(pod: &Pod) -> bool {
     phase(pod) == "Running"
@@ -16,35 +16,35 @@ pub fn has_port(pod: &Pod, name: &str) -> bool {
     containers.flat_map(|it| it.ports.iter().flatten()).any(|it| it.name.as_deref() == Some(name))
 }
 
-pub fn trouble(pod: &Pod) -> Option<String> {
+pub fn problem(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     if let Some(refused) = condition(status, "PodScheduled").filter(|it| it.status == "False") {
         let why = refused.message.as_deref().or(refused.reason.as_deref());
         return Some(format!("is unschedulable: {}", why.unwrap_or("no node has taken it")));
     }
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
-    containers.flatten().filter(|it| !it.ready).find_map(container_trouble).or_else(|| {
+    containers.flatten().filter(|it| !it.ready).find_map(container_problem).or_else(|| {
         let mut gates = pod.spec.as_ref()?.readiness_gates.iter().flatten();
-        let closed = gates.find(|gate| !holds(pod, &gate.condition_type))?;
-        holds(pod, "ContainersReady")
+        let closed = gates.find(|gate| !is_true(pod, &gate.condition_type))?;
+        is_true(pod, "ContainersReady")
             .then(|| format!("waits for its readiness gate {}", closed.condition_type))
     })
 }
 
-/// How far a pod with no trouble has come.
+/// How far a pod with no problem has come.
 pub fn stage(pod: &Pod) -> &'static str {
     if is_running(pod) {
         "is running, and has yet to pass its readiness probe"
-    } else if !holds(pod, "PodScheduled") {
+    } else if !is_true(pod, "PodScheduled") {
         "waits for the scheduler"
-    } else if !holds(pod, "Initialized") {
+    } else if !is_true(pod, "Initialized") {
         "is running its init containers"
     } else {
         "is pulling its image or creating its containers"
     }
 }
 
-fn container_trouble(container: &ContainerStatus) -> Option<String> {
+fn container_problem(container: &ContainerStatus) -> Option<String> {
     let ContainerStatus { name, image, .. } = container;
     let state = container.state.as_ref()?;
     let waiting = state.waiting.as_ref();

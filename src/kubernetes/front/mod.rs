@@ -1,75 +1,14 @@
 //! Fronts: Services that callers use by their ordinary names, pointed at wakegate's replicas.
-//!
-//! This file decides whether a Service may be a front, and which of its ports leads where.
 
-pub mod listeners;
-pub mod numbers;
+mod allocator;
+pub mod leave;
+mod listeners;
 pub mod objects;
-mod obstacle;
+mod pairing;
+mod reconciler;
 
-pub use obstacle::Obstacle;
-
-use super::backend::{ServiceFacts, ServicePort};
-use crate::model::{Fault, Name, Reason};
-
-/// Names the Activation that a Service is the front of. It is also the owner's consent.
-pub const FRONT_FOR: &str = "wakegate.dev/front-for";
-
-pub struct Pairing<'a> {
-    pub activation: &'a Name,
-    pub backend_name: &'a Name,
-    pub backend: &'a ServiceFacts,
-    pub front_name: &'a Name,
-    /// Absent if it is still to be created.
-    pub front: Option<&'a ServiceFacts>,
-}
-
-impl Pairing<'_> {
-    pub fn check(&self) -> Result<(), Fault> {
-        let Self { activation, backend_name, front_name, .. } = self;
-        if self.backend.front_for.is_some() {
-            return Err(Reason::InvalidSpec.because(format_args!(
-                "spec.service: Service {backend_name} is itself a front; name the one that selects the pods"
-            )));
-        }
-        let shown = self.front.filter(|front| !front.is_ours).unwrap_or(self.backend);
-        if let Some(port) = shown.ports.iter().find(|port| !port.is_tcp) {
-            let label = port.label();
-            return Err(Reason::UnsupportedProtocol
-                .because(format_args!("port {label} is UDP or SCTP, which a front cannot carry")));
-        }
-        let Some(front) = self.front else { return Ok(()) };
-        let refuse = |what| {
-            Err(Reason::FrontNotAdoptable.because(format_args!("Service {front_name} {what}")))
-        };
-        let annotate = format!("annotate it {FRONT_FOR}={activation}");
-        match (&front.obstacle, &front.front_for, front.selector.is_some()) {
-            (Some(obstacle), ..) => refuse(obstacle.to_string()),
-            (_, Some(other), _) if **other != ***activation => refuse(format!("is the front of Activation {other}")),
-            (_, None, true) => refuse(format!("already exists; to let wakegate adopt it, {annotate} and remove its selector")),
-            (_, None, false) => refuse(format!("already exists; to let wakegate adopt it, {annotate}")),
-            (_, Some(_), true) => refuse("has a selector; to let wakegate adopt it, remove that".into()),
-            (_, Some(_), false) if front.is_ours => Ok(()),
-            (_, Some(_), false) => front.ports.iter().try_for_each(|port| {
-                counterpart(port, &front.ports, &self.backend.ports).map(drop).ok_or_else(|| {
-                    Reason::PortNotFound.because(format_args!(
-                        "port {} of Service {front_name} matches none of Service {backend_name} by name or number",
-                        port.label()
-                    ))
-                })
-            }),
-        }
-    }
-}
-
-/// The backend's port that one of the front's stands for.
-pub fn counterpart<'a>(
-    port: &ServicePort,
-    front: &[ServicePort],
-    backend: &'a [ServicePort],
-) -> Option<&'a ServicePort> {
-    let tcp = || backend.iter().filter(|it| it.is_tcp);
-    let by_name = tcp().find(|it| !it.name.is_empty() && it.name == port.name);
-    let only = || tcp().next().filter(|_| front.len() == 1 && backend.len() == 1);
-    by_name.or_else(|| tcp().find(|it| it.number == port.number)).or_else(only)
-}
+pub use allocator::{Allocation, FrontLimits, PortAllocator, PortRequest};
+pub use leave::{POLL, PROPAGATION, START_WAIT};
+pub use listeners::FrontListeners;
+pub use pairing::{Pairing, backend_port};
+pub use reconciler::{FrontPlan, ObservedState, Plan, PublishedSlice, ServiceReconciler};

@@ -9,11 +9,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
-use super::FRONT_FOR;
-use crate::kubernetes::backend::{
-    MANAGER, SERVICE_LABEL, SERVICE_MANAGER_LABEL, SLICE_MANAGER_LABEL, ServiceName, ServicePort,
+use crate::kubernetes::install::ReplicaInfo;
+use crate::kubernetes::service::{
+    FRONT_FOR, MANAGER, SERVICE_LABEL, SERVICE_MANAGER_LABEL, SLICE_MANAGER_LABEL, ServiceName,
+    ServicePort,
 };
-use crate::kubernetes::leases::ReplicaInfo;
 use crate::model::{Name, PortName};
 
 /// The `targetPort` of a front's ports.
@@ -35,7 +35,7 @@ fn metadata<const N: usize>(
     }
 }
 
-/// It has no owner: its callers must outlive the Activation.
+/// A new front. It has no owner, since its callers must outlive the Activation.
 pub fn service(front: &ServiceName, activation: &Name, ports: &[ServicePort]) -> Service {
     let mut metadata =
         metadata(&front.namespace, front.name.to_string(), [(SERVICE_MANAGER_LABEL, MANAGER)]);
@@ -55,7 +55,7 @@ pub fn service_ports(ports: &[ServicePort]) -> Vec<v1::ServicePort> {
     ports.iter().map(convert).collect()
 }
 
-/// Some ingresses ignore a slice whose name does not start with its Service's.
+/// The name of a front's slice. Some ingresses ignore one that does not start with its Service's.
 pub fn slice_name(front: &Name) -> String {
     format!("{front}-wakegate")
 }
@@ -82,23 +82,20 @@ pub fn endpoint(address: IpAddr, replica: ReplicaInfo, is_ready: bool) -> Endpoi
     }
 }
 
-pub struct Listing<'a> {
-    pub front: &'a ServiceName,
-    pub front_uid: &'a str,
-    pub is_ipv6: bool,
-    pub endpoints: &'a [Endpoint],
-    pub ports: &'a [(PortName, u16)],
-}
-
-pub fn slice(listing: &Listing<'_>) -> EndpointSlice {
-    let ServiceName { namespace, name } = listing.front;
+pub fn slice(
+    ServiceName { namespace, name }: &ServiceName,
+    front_uid: &str,
+    is_ipv6: bool,
+    endpoints: Vec<Endpoint>,
+    ports: &[(PortName, u16)],
+) -> EndpointSlice {
     let labels = [(SERVICE_LABEL, &**name), (SLICE_MANAGER_LABEL, MANAGER)];
     let mut metadata = metadata(namespace, slice_name(name), labels);
     metadata.owner_references = Some(vec![OwnerReference {
         api_version: "v1".to_owned(),
         kind: "Service".to_owned(),
         name: name.to_string(),
-        uid: listing.front_uid.to_owned(),
+        uid: front_uid.to_owned(),
         ..OwnerReference::default()
     }]);
     let port = |(name, number): &(PortName, u16)| EndpointPort {
@@ -108,8 +105,8 @@ pub fn slice(listing: &Listing<'_>) -> EndpointSlice {
     };
     EndpointSlice {
         metadata,
-        address_type: if listing.is_ipv6 { "IPv6" } else { "IPv4" }.to_owned(),
-        endpoints: listing.endpoints.to_vec(),
-        ports: Some(listing.ports.iter().map(port).collect()),
+        address_type: if is_ipv6 { "IPv6" } else { "IPv4" }.to_owned(),
+        endpoints,
+        ports: Some(ports.iter().map(port).collect()),
     }
 }

@@ -1,158 +1,120 @@
-//! One Activation, joined with its Service and handed to control.
+//! One Activation's entry in the controller: reconciles it with its Services, and feeds control.
 //!
 //! A bad edit or a deleted Service shows in the status, while the last good spec goes on serving.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::feeds::Feeds;
-use super::fronting::Fronting;
+use super::cache::Cache;
+use super::front_ports::FrontPorts;
+use super::fronts::Fronts;
 use super::last_good::{Choice, Specs, Verdict};
+use super::sources::Sources;
+use super::state::ActivationState;
 use crate::clock;
 use crate::control::{Control, ServiceController};
-use crate::kubernetes::activation::{Declared, Stored};
-use crate::kubernetes::backend::{ServiceFacts, ServiceName, SliceFacts};
-use crate::kubernetes::claims::{Award, Claimant};
-use crate::kubernetes::crd::ActivationStatus;
-use crate::kubernetes::install::Install;
+use crate::kubernetes::crd::{ActivationStatus, Stored};
+use crate::kubernetes::front::{FrontListeners, ServiceReconciler};
+use crate::kubernetes::hosts::{HeldHosts, HostClaim};
 use crate::kubernetes::platform;
-use crate::kubernetes::ports::{self, Chosen};
-use crate::kubernetes::renames::Renames;
+use crate::kubernetes::service::{Renames, ServiceName};
 use crate::kubernetes::status::StatusWriter;
-use crate::kubernetes::steward::Steward;
-use crate::kubernetes::store::Store;
-use crate::model::{Fault, HostPattern, Name, Port, Reason, ServiceSpec};
+use crate::model::{Fault, HostPattern, Name, Port, ServiceId, ServiceSpec};
 use crate::tasks::Owned;
 
-/// The Services and slices that discovery keeps.
-#[derive(Default)]
-pub struct Backends {
-    pub services: Store<ServiceFacts>,
-    pub slices: Store<SliceFacts>,
-}
+pub type Entries = BTreeMap<ServiceId, Box<Entry>>;
 
 pub struct Entry {
-    pub stored: Box<Stored>,
-    /// The spec that is served.
-    pub(super) declared: Option<Arc<Declared>>,
-    pub(super) specs: Specs,
-    /// The Services that discovery keeps for it.
-    pub(super) watched: Vec<ServiceName>,
+    pub state: ActivationState,
+    pub specs: Specs,
+    pub fronts: Fronts,
+    pub front_ports: FrontPorts,
+    /// The Services that are cached for it.
+    pub cached: Vec<ServiceName>,
     /// The hosts that it asks for.
     hosts: Box<[HostPattern]>,
-    /// Unknown until the Service has been looked at.
-    pub(super) backend: Option<Backend>,
-    pub(super) renames: Renames,
-    pub award: Award,
+    pub held: HeldHosts,
     pub neighbour_fault: Option<Fault>,
     pub served: Option<(Arc<ServiceController>, Port)>,
-    pub(super) fronting: Fronting,
-    pub(super) status: Arc<StatusWriter>,
-    pub(super) steward: Arc<Steward>,
-    is_departing: bool,
-    _writers: Owned,
-}
-
-pub(super) struct Backend {
-    pub facts: Option<Arc<ServiceFacts>>,
-    /// Its TCP ports, by their labels.
-    pub ports: Box<[(String, Port)]>,
-    pub fault: Option<Fault>,
-}
-
-/// What a spec finds in the Service that it names.
-pub(super) struct Resolved {
-    facts: Option<Arc<ServiceFacts>>,
-    chosen: Option<Chosen>,
-    pub fault: Option<Fault>,
+    pub status: Arc<StatusWriter>,
+    pub services: Arc<ServiceReconciler>,
+    _reconcilers: Owned,
 }
 
 impl Entry {
-    pub fn new(
-        stored: Box<Stored>,
-        install: &Arc<Install>,
-        control: &Control,
-        omits_target_ref: bool,
-    ) -> Self {
+    pub fn new(stored: Box<Stored>, sources: &Sources, omits_target_ref: bool) -> Self {
+        let install = sources.install.clone();
         let status = StatusWriter::new(install.clone(), stored.id.clone(), stored.uid.clone());
-        let steward = Steward::new(status.clone(), omits_target_ref);
-        let writers = control.tasks().spawn_owned("status", steward.clone().run());
+        let services = Arc::new(ServiceReconciler::new(status.clone(), omits_target_ref));
+        let reconcilers = run_reconcilers(status.clone(), services.clone());
+        let recorded_hosts = stored.status.hosts.iter().flatten();
         let mut entry = Self {
             // Even with an invalid spec it keeps the hosts that it holds.
-            hosts: stored
-                .status
-                .hosts
-                .iter()
-                .flatten()
-                .filter_map(|host| host.parse().ok())
-                .collect(),
-            stored,
-            declared: None,
+            hosts: recorded_hosts.filter_map(|host| host.parse().ok()).collect(),
+            state: ActivationState {
+                install,
+                stored,
+                declared: None,
+                backend: None,
+                renames: Renames::default(),
+                is_terminating: false,
+            },
             specs: Specs::default(),
-            watched: Vec::new(),
-            backend: None,
-            renames: Renames::default(),
-            award: Award::default(),
+            fronts: Fronts::default(),
+            front_ports: FrontPorts::default(),
+            cached: Vec::new(),
+            held: HeldHosts::default(),
             neighbour_fault: None,
             served: None,
-            fronting: Fronting::default(),
             status,
-            steward,
-            is_departing: false,
-            _writers: writers,
+            services,
+            _reconcilers: sources.tasks.spawn_owned("status", reconcilers),
         };
-        entry.take_in_status(None);
+        entry.read_status(&ActivationStatus::default());
         entry
     }
 
-    /// Returns whether hosts and front ports have to be settled again.
+    /// Takes a new version. Returns whether hosts and front ports have to be assigned again.
     pub fn update(&mut self, stored: Box<Stored>) -> bool {
-        let former = std::mem::replace(&mut self.stored, stored);
-        self.take_in_status(Some(&former.status));
+        let former = std::mem::replace(&mut self.state.stored, stored);
+        self.read_status(&former.status);
         let is_retargeted = former.declared.as_ref().ok().map(|it| it.target())
-            != self.stored.declared.as_ref().ok().map(|it| it.target());
-        let (status, former) = (&*self.stored.status, former.status);
-        // Our own write of what was awarded changes nothing.
-        (status.hosts != former.hosts && status.hosts.as_ref() != Some(&self.held()))
-            || (status.front != former.front && status.front != self.front_status())
+            != self.state.stored.declared.as_ref().ok().map(|it| it.target());
+        let (status, former) = (&*self.state.stored.status, former.status);
+        // Our own write of what was assigned changes nothing.
+        (status.hosts != former.hosts && status.hosts.as_ref() != Some(&self.held_hosts()))
+            || (status.front != former.front && status.front != self.front_ports.numbers)
             || (status.install != former.install && former.install.is_some())
             || is_retargeted
     }
 
-    fn take_in_status(&mut self, former: Option<&ActivationStatus>) {
-        self.status.saw(&self.stored);
-        let status = &self.stored.status;
-        if let Some(good) = &status.last_good
-            && former.is_none_or(|it| it.last_good != status.last_good)
-        {
-            self.specs.take_in(good);
+    fn read_status(&mut self, former: &ActivationStatus) {
+        self.status.set_stored(&self.state.stored);
+        let ActivationStatus { last_good, adopted_front, .. } = &*self.state.stored.status;
+        if let Some(good) = last_good.as_ref().filter(|_| former.last_good != *last_good) {
+            self.specs.restore(good);
         }
-        if let Some(adopted) = &status.adopted_front
-            && former.is_none_or(|it| it.adopted_front != status.adopted_front)
+        if let Some(name) =
+            adopted_front.as_ref().filter(|_| former.adopted_front != *adopted_front)
         {
-            self.fronting.adopted = adopted.parse().ok();
+            self.fronts.adopted = name.parse().ok();
         }
     }
 
-    /// Returns whether hosts and front ports have to be settled again.
-    pub(super) fn adopt(&mut self, choice: Choice, feeds: &Feeds) -> bool {
-        let Some(declared) = self.specs.adopt(choice, &self.stored, feeds) else { return false };
-        let former = self.declared.replace(declared.clone());
-        if former.as_ref() == Some(&declared) {
+    /// Serves the chosen spec. Returns whether hosts and front ports have to be assigned again.
+    pub fn adopt(&mut self, choice: Choice, sources: &Sources) -> bool {
+        let Some(new) = self.specs.adopt(choice, &self.state.stored, sources) else { return false };
+        let former = self.state.declared.replace(new.clone());
+        if former.as_ref() == Some(&new) {
             return false;
         }
-        if former.as_ref().map(|it| &it.service) != Some(&declared.service) {
-            self.backend = None;
+        if former.as_ref().map(|it| &it.service) != Some(&new.service) {
+            self.state.backend = None;
         }
-        self.hosts = declared.hosts[..].into();
+        self.hosts = new.hosts[..].into();
         former.is_none_or(|it| {
             (&it.service, &it.hosts, &it.front, &it.wake_with, &it.scale)
-                != (
-                    &declared.service,
-                    &declared.hosts,
-                    &declared.front,
-                    &declared.wake_with,
-                    &declared.scale,
-                )
+                != (&new.service, &new.hosts, &new.front, &new.wake_with, &new.scale)
         })
     }
 
@@ -164,93 +126,58 @@ impl Entry {
         }
     }
 
-    /// Whether it may want its record of how to leave on this Service.
-    pub fn stands_behind(&self, service: &Name) -> bool {
-        !self.is_departing
+    /// Whether it may need its leave record on this Service.
+    pub fn needs_record_on(&self, service: &Name) -> bool {
+        !self.state.is_terminating
             && (self.specs.verdict == Verdict::Pending
-                || self.declared.as_ref().is_none_or(|it| it.record_holder() == service)
-                || self.keeps_former_front(service))
+                || self.state.declared.as_ref().is_none_or(|it| it.record_holder() == service)
+                || self.fronts.is_former(&self.state, service))
     }
 
-    /// The Activation is gone, but its front serves on until it has been handed back.
-    pub fn depart(&mut self) {
-        self.is_departing = true;
+    /// Gives up its hosts and its status, and keeps only its front.
+    pub fn terminate(&mut self) {
+        self.state.is_terminating = true;
         self.hosts = Box::default();
         self.status.disown();
     }
 
-    pub fn glance(&self) {
-        self.status.glance();
-    }
-
-    pub fn is_departing(&self) -> bool {
-        self.is_departing
-    }
-
-    pub(super) fn named(&self, name: &Name) -> ServiceName {
-        ServiceName { namespace: self.stored.id.namespace.clone(), name: name.clone() }
-    }
-
-    /// The Services that it needs to see.
-    pub fn services(&self) -> Vec<ServiceName> {
+    /// The Services that it needs in the cache.
+    pub fn needed_services(&self) -> Vec<ServiceName> {
+        let state = &self.state;
         let specs =
-            [self.stored.declared.as_ref().ok(), self.specs.fallback(), self.declared.as_ref()];
+            [state.stored.declared.as_ref().ok(), self.specs.fallback(), state.declared.as_ref()];
         let named = specs.into_iter().flatten().flat_map(|it| it.front.iter().chain([&it.service]));
-        let names = named.chain(self.marked_fronts()).map(|name| self.named(name));
-        let mut services: Vec<_> = names.chain(self.recorded_front()).collect();
-        services.sort();
-        services.dedup();
-        services.shrink_to_fit();
-        services
+        let names = named.chain(self.fronts.recorded.iter().map(|it| &it.name));
+        let services = names.map(|it| state.service(it)).chain(state.recorded_front());
+        services.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub fn claimant(&self) -> Claimant<'_> {
-        let recorded = self.stored.status.hosts.as_deref().unwrap_or_default();
-        Claimant { id: &self.stored.id, hosts: &self.hosts, recorded }
+    pub fn host_claim(&self) -> HostClaim<'_> {
+        let Stored { id, status, .. } = &*self.state.stored;
+        HostClaim { id, hosts: &self.hosts, recorded: status.hosts.as_deref().unwrap_or_default() }
     }
 
-    pub(super) fn held(&self) -> Vec<String> {
-        self.award.hosts.iter().map(ToString::to_string).collect()
+    pub fn held_hosts(&self) -> Vec<String> {
+        self.held.hosts.iter().map(ToString::to_string).collect()
     }
 
-    /// `None` until the Service and its slices have been read.
-    pub(super) fn resolve(&self, spec: &Declared, backends: &Backends) -> Option<Resolved> {
-        let name = self.named(&spec.service);
-        let (service, slices) = backends.services.get(&name).zip(backends.slices.get(&name))?;
-        let facts = service.facts().next().cloned();
-        let missing = || {
-            Reason::ServiceNotFound.because(format_args!("Service {} does not exist", name.name))
-        };
-        let found = facts.as_ref().ok_or_else(missing);
-        let chosen = found.and_then(|it| ports::choose(spec, it, &self.renames));
-        let undecodable =
-            service.error().or(slices.error()).map(|it| Reason::UndecodableObject.because(it));
-        let fault = chosen.as_ref().map_or_else(|it| Some(it.clone()), |it| it.fault.clone());
-        Some(Resolved { facts, chosen: chosen.ok(), fault: undecodable.or(fault) })
-    }
-
-    /// Returns whether its route, or the ports that its front needs, have changed.
-    pub fn join(&mut self, backends: &Backends, control: &Control) -> bool {
-        let has_changed = self.join_backend(backends, control);
-        self.look_at_fronts(backends) || has_changed == Some(true)
-    }
-
-    fn join_backend(&mut self, backends: &Backends, control: &Control) -> Option<bool> {
-        let declared = self.declared.as_ref()?;
-        let name = self.named(&declared.service);
-        if let Some(facts) = backends.services.get(&name)?.facts().next() {
-            self.renames.observe(&facts.ports, clock::now());
+    /// Hands its spec and endpoints to control. Returns whether its ports have changed, or `None`
+    /// until its backend has been read.
+    pub fn sync_backend(&mut self, cache: &Cache, control: &Control) -> Option<bool> {
+        let state = &mut self.state;
+        let declared = state.declared.as_ref()?;
+        let name = state.service(&declared.service);
+        if let Some(view) = cache.services.get(&name)?.views().next() {
+            state.renames.observe(&view.ports, clock::now());
         }
-        let slices = backends.slices.get(&name)?;
-        let Resolved { facts, chosen, fault } = self.resolve(declared, backends)?;
+        let slices = cache.slices.get(&name)?;
+        let mut backend = state.resolve(declared, cache)?;
         let former_port = self.served.as_ref().map(|(_, port)| port.clone());
-        let former_ports = self.backend.take().map(|backend| backend.ports).unwrap_or_default();
-        let (port, ports) = match chosen {
-            Some(Chosen { served, all, .. }) => (Some(served), all),
-            None => (former_port.clone(), former_ports.clone()),
-        };
-        let has_changed = former_port != port || former_ports != ports;
-        self.backend = Some(Backend { facts, ports, fault });
+        let port = backend.ports.as_ref().map(|it| it.served.clone()).or(former_port.clone());
+        let has_changed = former_port != port
+            || backend.ports.as_ref().is_some_and(|it| *it.all != *state.ports());
+        backend.ports = backend.ports.or_else(|| state.backend.take()?.ports);
+        state.backend = Some(backend);
 
         if let Some(port) = port {
             let spec = ServiceSpec {
@@ -258,10 +185,10 @@ impl Entry {
                 policy: declared.policy,
                 probe: declared.probe.clone(),
                 scale: declared.scale.clone(),
-                paused: self.stored.is_paused && !self.is_departing(),
+                paused: state.stored.is_paused && !state.is_terminating,
                 no_wake: declared.no_wake.clone(),
                 wake_with: declared.wake_with.clone(),
-                orders: self.stored.orders.clone(),
+                orders: state.stored.orders.clone(),
             };
             let controller = match self.served.take() {
                 Some((controller, _)) => {
@@ -269,14 +196,29 @@ impl Entry {
                     controller
                 }
                 None => {
-                    control.add(self.stored.id.clone(), spec, platform::of(self.status.clone()))
+                    control.add(state.stored.id.clone(), spec, platform::of(self.status.clone()))
                 }
             };
-            let reports = slices.facts().flat_map(|slice| &slice.endpoints);
-            controller.observe(&reports.map(|it| self.renames.alias(it)).collect::<Vec<_>>());
+            let reports = slices.views().flat_map(|slice| &slice.endpoints);
+            controller.observe(&reports.map(|it| state.renames.alias(it)).collect::<Vec<_>>());
             self.status.attach(&controller);
             self.served = Some((controller, port));
         }
         Some(has_changed)
     }
+
+    /// Listens on its front's ports. Returns whether to try again later, as only time can help.
+    pub fn sync_listeners(&self, listeners: &mut FrontListeners) -> bool {
+        let served = self.served.as_ref().filter(|_| self.state.install.replica.is_some());
+        let Some((controller, _)) = served else { return false };
+        !listeners.sync(&controller.service, &self.front_ports.to_listen_on(&self.state))
+            || self.front_ports.shortage.is_some()
+            || self.state.renames.recent(clock::now()).next().is_some()
+    }
+}
+
+/// Makes all the writes for one Activation. A new kind of object adds its reconciler here.
+async fn run_reconcilers(status: Arc<StatusWriter>, services: Arc<ServiceReconciler>) {
+    let (queue, id) = (&status.install.queue, &status.id);
+    tokio::join!(queue.run(id, &*services), queue.run(id, &*status), queue.run(id, &status.events));
 }

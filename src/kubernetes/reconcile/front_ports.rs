@@ -1,130 +1,105 @@
-//! The port numbers that an Activation's fronts lead to, and this replica's listeners on them.
+//! The port numbers on the replicas that one Activation's fronts lead to.
 
-use super::entry::Entry;
+use std::collections::BTreeMap;
+
+use super::fronts::Fronts;
+use super::state::ActivationState;
 use crate::clock;
-use crate::kubernetes::backend::{ServiceFacts, ServicePort};
 use crate::kubernetes::crd::{FrontPort, FrontStatus};
-use crate::kubernetes::front::counterpart;
-use crate::kubernetes::front::listeners::{Hall, OpenListeners};
-use crate::kubernetes::front::numbers::{Applicant, Grant};
+use crate::kubernetes::front::{Allocation, PortRequest, backend_port};
 use crate::kubernetes::install::Ownership;
-use crate::model::{Fault, PortName};
+use crate::kubernetes::service::ServiceView;
+use crate::model::{Fault, Name, Port, PortName};
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct FrontPorts {
-    numbers: Option<FrontStatus>,
-    /// Why it did not get all the numbers that it applied for.
+    pub numbers: Option<FrontStatus>,
+    /// Why it did not get all the numbers that it asked for.
     pub shortage: Option<Fault>,
-    listeners: OpenListeners,
 }
 
-impl Entry {
-    /// `is_marked`: the recorded front has yet to be handed back, so its callers still come to us.
-    /// Returns the front that the numbers are for.
-    pub fn applicant(&self, is_marked: bool) -> Option<(String, Applicant<'_>)> {
-        if self.status.install.ownership(&self.stored.status) == Ownership::Theirs {
+impl FrontPorts {
+    pub fn new(front: String, Allocation { ports, shortage }: Allocation) -> Self {
+        Self {
+            numbers: (!ports.is_empty()).then_some(FrontStatus { name: front, ports }),
+            shortage,
+        }
+    }
+
+    /// The front that needs numbers, and its request. `has_record` says that the front in status has
+    /// yet to be handed back, so its callers still come here.
+    pub fn request<'a>(
+        &self,
+        state: &'a ActivationState,
+        fronts: &Fronts,
+        has_record: bool,
+    ) -> Option<(String, PortRequest<'a>)> {
+        if state.ownership() == Ownership::Theirs {
             return None;
         }
         let renamed = |front: Option<&FrontStatus>| -> Vec<_> {
             let ports = front.into_iter().flat_map(|front| &front.ports);
-            ports.map(|it| FrontPort { name: self.renames.current(&it.name), ..*it }).collect()
+            ports.map(|it| FrontPort { name: state.renames.current(&it.name), ..*it }).collect()
         };
-        let front = self.stored.status.front.as_ref();
-        let (recorded, offered) = (renamed(front), renamed(self.fronting.ports.numbers.as_ref()));
-        let is_usable = !self.is_departing() && self.usable_fronts().next().is_some();
-        let wanted = self
-            .front_name()
-            .filter(|_| is_usable)
-            .zip(self.backend.as_ref().filter(|it| !it.ports.is_empty()));
+        let front = state.stored.status.front.as_ref();
+        let (recorded, offered) = (renamed(front), renamed(self.numbers.as_ref()));
+        let is_usable = !state.is_terminating && fronts.usable(state).next().is_some();
+        let wanted = state.front_name().filter(|_| is_usable && !state.ports().is_empty());
+        let may_move_to = |name: &Name| {
+            !has_record
+                || front.is_none_or(|it| *it.name == **name || fronts.is_former(state, &it.name))
+        };
         let (name, labels) = match (wanted, front) {
-            (Some((name, backend)), _)
-                if !is_marked
-                    || front.is_none_or(|it| {
-                        *it.name == **name || self.keeps_former_front(&it.name)
-                    }) =>
-            {
-                (name.to_string(), backend.ports.iter().map(|(label, _)| label.clone()).collect())
+            (Some(name), _) if may_move_to(name) => {
+                (name.to_string(), state.ports().iter().map(|(label, _)| label.clone()).collect())
             }
-            (_, Some(kept)) if is_marked || self.awaits_front() => {
+            (_, Some(kept)) if has_record || fronts.is_loading(state) => {
                 (kept.name.clone(), recorded.iter().map(|port| port.name.clone()).collect())
             }
             _ => return None,
         };
-        Some((name, Applicant { id: &self.stored.id, labels, recorded, offered }))
+        Some((name, PortRequest { id: &state.stored.id, labels, recorded, offered }))
     }
 
-    /// Returns whether they differ from those that it had.
-    pub fn set_numbers(&mut self, granted: Option<(String, Grant)>) -> bool {
-        let (numbers, shortage) =
-            granted.map_or((None, None), |(name, Grant { ports, shortage })| {
-                ((!ports.is_empty()).then_some(FrontStatus { name, ports }), shortage)
-            });
-        let own = &mut self.fronting.ports;
-        let has_changed = (&own.numbers, &own.shortage) != (&numbers, &shortage);
-        (own.numbers, own.shortage) = (numbers, shortage);
-        has_changed
+    /// The numbers that are both allocated and stored in status. Only these may be listened on.
+    fn committed(&self, state: &ActivationState) -> impl Iterator<Item = &FrontPort> {
+        let stored = state.stored.status.front.as_ref();
+        let stored = stored.filter(|_| state.ownership() == Ownership::Ours);
+        let stored = stored.map_or(&[][..], |front| &front.ports);
+        let allocated = self.numbers.iter().flat_map(|front| &front.ports);
+        allocated.filter(move |port| stored.iter().any(|it| it.port == port.port))
     }
 
-    pub(super) fn front_status(&self) -> Option<FrontStatus> {
-        self.fronting.ports.numbers.clone()
-    }
-
-    /// The numbers that are both recorded and still its own. Only these may be listened on.
-    fn settled_ports(&self) -> impl Iterator<Item = &FrontPort> {
-        let is_ours = self.status.install.ownership(&self.stored.status) == Ownership::Ours;
-        let given = self.fronting.ports.numbers.iter().flat_map(|front| &front.ports);
-        let recorded = self.stored.status.front.as_ref().filter(|_| is_ours);
-        let recorded = recorded.map_or(&[][..], |front| &front.ports);
-        given.filter(move |port| recorded.iter().any(|it| it.port == port.port))
+    /// The numbers to listen on, each with the backend's port that it leads to.
+    pub fn to_listen_on<'a>(&self, state: &'a ActivationState) -> BTreeMap<u16, Option<&'a Port>> {
+        let find = |label: &str| state.ports().iter().find(|it| it.0 == label).map(|it| &it.1);
+        self.committed(state).map(|it| (it.port, find(&it.name))).collect()
     }
 
     /// The ports of a front's slice. Absent until status has all their numbers.
-    pub(super) fn slice_ports(
+    pub fn of_slice(
         &self,
-        front: &ServiceFacts,
-        backend: &[ServicePort],
+        state: &ActivationState,
+        front: &ServiceView,
     ) -> Option<Vec<(PortName, u16)>> {
-        let settled = |label: String| Some(self.settled_ports().find(|it| it.name == label)?.port);
+        let backend = &state.backend_view()?.ports;
+        let number = |label: String| Some(self.committed(state).find(|it| it.name == label)?.port);
         let own = front.ports.iter().map(|port| {
-            Some((port.name.clone(), settled(counterpart(port, &front.ports, backend)?.label())?))
+            Some((port.name.clone(), number(backend_port(port, &front.ports, backend)?.label())?))
         });
         if !front.is_ours {
             return own.collect();
         }
         // Our own front follows the backend, so the slice has both names while it does.
-        let coming = backend.iter().map(|port| Some((port.name.clone(), settled(port.label())?)));
+        let coming = backend.iter().map(|port| Some((port.name.clone(), number(port.label())?)));
         let mut ports: Vec<_> = coming.collect::<Option<_>>()?;
-        let former = self.renames.recent(clock::now());
-        let former = former.map(|(name, label)| Some((name.clone(), settled(label)?)));
+        let former = state.renames.recent(clock::now());
+        let former = former.map(|(name, label)| Some((name.clone(), number(label)?)));
         for port in own.chain(former).flatten() {
             if ports.iter().all(|(name, _)| *name != port.0) {
                 ports.push(port);
             }
         }
         Some(ports)
-    }
-
-    /// Returns whether nothing is left that only time can mend.
-    pub fn open_listeners(&mut self, hall: &mut Hall<'_>) -> bool {
-        let Some((controller, _)) = &self.served else { return true };
-        let mut listeners = std::mem::take(&mut self.fronting.ports.listeners);
-        let ports = self.backend.as_ref().map_or(&[][..], |backend| &backend.ports);
-        let lead = |it: &FrontPort| {
-            (it.port, ports.iter().find(|(label, _)| *label == it.name).map(|it| &it.1))
-        };
-        let all_are_open =
-            listeners.follow(&self.settled_ports().map(lead).collect(), &controller.service, hall);
-        self.fronting.ports.listeners = listeners;
-        all_are_open
-            && self.fronting.ports.shortage.is_none()
-            && self.renames.recent(clock::now()).next().is_none()
-    }
-
-    pub fn close_listeners(&mut self, hall: &mut Hall<'_>) {
-        self.fronting.ports.listeners.close(&self.stored.id, hall, |_| true);
-    }
-
-    pub fn has_listeners(&self) -> bool {
-        !self.fronting.ports.listeners.is_empty()
     }
 }

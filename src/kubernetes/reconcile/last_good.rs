@@ -2,22 +2,21 @@
 //!
 //! The last good spec is stored in status, so a replica that starts later makes the same choice.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::entry::{Backends, Entry};
-use super::feeds::Feeds;
-use super::neighbours;
-use crate::kubernetes::activation::{Declared, Stored};
-use crate::kubernetes::crd::LastGood;
-use crate::model::{Fault, ServiceId, WorkloadRef};
+use super::cache::Cache;
+use super::fronts::Fronts;
+use super::sources::Sources;
+use super::state::ActivationState;
+use crate::kubernetes::crd::{Declared, LastGood, Stored};
+use crate::model::{Fault, WorkloadRef};
 use crate::tasks::Owned;
 
 #[derive(Default)]
 pub struct Specs {
-    /// With its generation.
+    /// The last good spec, with its generation.
     good: Option<(i64, Arc<Declared>)>,
-    /// Stands in for it while none is stored.
+    /// A reconstruction of it, used while none is stored.
     recovered: Option<Arc<Declared>>,
     workload: Option<WorkloadCheck>,
     pub verdict: Verdict,
@@ -60,7 +59,7 @@ pub struct Choice {
 
 impl Specs {
     /// Takes the stored spec if it is later than the one known here.
-    pub fn take_in(&mut self, stored: &LastGood) {
+    pub fn restore(&mut self, stored: &LastGood) {
         if self.good.as_ref().is_none_or(|(generation, _)| *generation < stored.generation)
             && let Some(declared) = Declared::parse(&stored.spec)
         {
@@ -83,18 +82,18 @@ impl Specs {
         }
     }
 
-    /// Returns the spec to serve from now on, unless it stays the same.
+    /// Applies a choice, and returns the spec to serve if there is one.
     pub fn adopt(
         &mut self,
         choice: Choice,
         stored: &Stored,
-        feeds: &Feeds,
+        sources: &Sources,
     ) -> Option<Arc<Declared>> {
         let Choice { verdict, has_backend, recovered, workload } = choice;
         let running = self.workload.take().filter(|it| Some(&it.target) == workload.as_ref());
         self.workload = running.or_else(|| {
             let target = workload?;
-            let _task = feeds.check_workload(&stored.id, &target);
+            let _task = sources.check_workload(&stored.id, &target);
             Some(WorkloadCheck { target, outcome: None, _task })
         });
         (self.verdict, self.recovered) = (verdict, recovered);
@@ -108,33 +107,34 @@ impl Specs {
             Verdict::Pending | Verdict::Refused(_) => self.fallback().cloned().or(latest),
         }
     }
-}
 
-impl Entry {
-    pub(super) fn choose(
+    /// Judges the latest spec. `fault_of_edit` checks an edit against the other Activations.
+    pub fn choose(
         &self,
-        backends: &Backends,
-        entries: &BTreeMap<ServiceId, Box<Entry>>,
+        state: &ActivationState,
+        fronts: &Fronts,
+        cache: &Cache,
+        fault_of_edit: impl Fn(&Declared, &Declared) -> Option<Fault>,
     ) -> Choice {
-        let good = self.specs.good.as_ref().map(|(_, declared)| declared);
+        let good = self.good.as_ref().map(|(_, declared)| declared);
         let mut choice =
             Choice { verdict: Verdict::Served, has_backend: true, recovered: None, workload: None };
-        let assessed = match &self.stored.declared {
+        let assessed = match &state.stored.declared {
             Ok(latest) if Some(latest) == good => return choice,
-            Ok(latest) => self.assess(latest, backends),
+            Ok(latest) => assess(latest, state, fronts, cache),
             Err(invalid) => Some((Severity::Invalid, Some(invalid.clone()))),
         };
         let Some((severity, fault)) = assessed else {
-            let recovered = self.specs.recovered.clone();
+            let recovered = self.recovered.clone();
             return Choice { verdict: Verdict::Pending, recovered, ..choice };
         };
         choice.has_backend = severity < Severity::Backend;
         if good.is_none() && severity > Severity::None {
-            choice.recovered = self.recover();
+            choice.recovered = recover(state, fronts);
         }
         let fallback = good.or(choice.recovered.as_ref());
-        let former = fallback.map(|it| self.assess(it, backends).map(|(severity, _)| severity));
-        choice.verdict = match (fault, former, fallback.zip(self.stored.declared.as_ref().ok())) {
+        let former = fallback.map(|it| Some(assess(it, state, fronts, cache)?.0));
+        choice.verdict = match (fault, former, fallback.zip(state.stored.declared.as_ref().ok())) {
             (Some(fault), ..) if severity == Severity::Invalid => Verdict::Refused(fault),
             (Some(_), Some(None), _) => Verdict::Pending,
             (Some(fault), Some(Some(former)), _) if severity > former => Verdict::Refused(fault),
@@ -143,42 +143,53 @@ impl Entry {
             (.., Some((fallback, latest))) => {
                 choice.workload =
                     latest.target().filter(|it| Some(*it) != fallback.target()).cloned();
-                let fault = neighbours::fault_of_edit(&self.stored.id, fallback, latest, entries);
-                fault.map_or_else(|| self.judge(choice.workload.as_ref()), Verdict::Refused)
+                let fault = fault_of_edit(fallback, latest);
+                fault.map_or_else(
+                    || self.workload_verdict(choice.workload.as_ref()),
+                    Verdict::Refused,
+                )
             }
         };
         choice
     }
 
-    fn judge(&self, new_target: Option<&WorkloadRef>) -> Verdict {
+    fn workload_verdict(&self, new_target: Option<&WorkloadRef>) -> Verdict {
         let Some(target) = new_target else { return Verdict::Served };
-        let check = self.specs.workload.as_ref().filter(|it| it.target == *target);
+        let check = self.workload.as_ref().filter(|it| it.target == *target);
         match check.and_then(|it| it.outcome.clone()) {
             None => Verdict::Pending,
             Some(Ok(())) => Verdict::Served,
             Some(Err(fault)) => Verdict::Refused(fault),
         }
     }
+}
 
-    /// The worst fault that its Services show. `None` until they have been read.
-    fn assess(&self, spec: &Declared, backends: &Backends) -> Option<(Severity, Option<Fault>)> {
-        let backend_fault = self.resolve(spec, backends)?.fault;
-        let front_fault = match &spec.front {
-            Some(front) => self.look_at(front, Some(spec), backends)?.fault,
-            None => None,
-        };
-        Some(match (backend_fault, front_fault) {
-            (Some(fault), _) => (Severity::Backend, Some(fault)),
-            (None, Some(fault)) => (Severity::Front, Some(fault)),
-            (None, None) => (Severity::None, None),
-        })
-    }
+/// The worst fault that a spec's Services show. `None` until they have been read.
+fn assess(
+    spec: &Declared,
+    state: &ActivationState,
+    fronts: &Fronts,
+    cache: &Cache,
+) -> Option<(Severity, Option<Fault>)> {
+    let backend_fault = state.resolve(spec, cache)?.fault;
+    let front_fault = match &spec.front {
+        Some(front) => fronts.check(state, front, Some(spec), cache)?.fault,
+        None => None,
+    };
+    Some(match (backend_fault, front_fault) {
+        (Some(fault), _) => (Severity::Backend, Some(fault)),
+        (None, Some(fault)) => (Severity::Front, Some(fault)),
+        (None, None) => (Severity::None, None),
+    })
+}
 
-    /// Pieces together what was served, if that was not stored: by an older release or CRD.
-    fn recover(&self) -> Option<Arc<Declared>> {
-        let front = self.recorded_pairing();
-        let was_served = front.is_some() || self.stored.status.ports.is_some();
-        let recovered = was_served.then(|| self.stored.mend(front))?;
-        recovered.filter(|it| Ok(it) != self.stored.declared.as_ref())
-    }
+/// Reconstructs the spec that was served, if an older release or CRD did not store it.
+fn recover(state: &ActivationState, fronts: &Fronts) -> Option<Arc<Declared>> {
+    let front = state
+        .recorded_front()
+        .and_then(|front| fronts.recorded.iter().find(|it| it.name == front.name));
+    let was_served = front.is_some() || state.stored.status.ports.is_some();
+    let recovered =
+        was_served.then(|| state.stored.repair(front.map(|it| (&it.name, &it.backend))))?;
+    recovered.filter(|it| Ok(it) != state.stored.declared.as_ref())
 }

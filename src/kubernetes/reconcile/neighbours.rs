@@ -1,30 +1,29 @@
-//! The faults that lie between the Activations of a namespace.
+//! Finds the faults between the Activations of a namespace: a shared workload, a missing companion.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use super::entry::Entry;
-use crate::kubernetes::activation::Declared;
+use super::entry::Entries;
+use crate::kubernetes::crd::Declared;
 use crate::model::{Fault, Name, Reason, ServiceId, WorkloadRef};
-
-type Entries = BTreeMap<ServiceId, Box<Entry>>;
 
 /// The fault, or none, of each entry for which that has changed.
 pub fn changed_faults(entries: &Entries) -> Vec<(ServiceId, Option<Fault>)> {
-    let present = || entries.iter().filter(|(_, entry)| !entry.is_departing());
+    let present = || entries.iter().filter(|(_, entry)| !entry.state.is_terminating);
     let mut scalers: HashMap<_, Vec<&Name>> = HashMap::new();
-    for (id, target) in present().filter_map(|(id, it)| Some((id, it.declared.as_ref()?.target()?)))
+    for (id, target) in
+        present().filter_map(|(id, it)| Some((id, it.state.declared.as_ref()?.target()?)))
     {
         scalers.entry((&id.namespace, &target.kind, &target.name)).or_default().push(&id.name);
     }
     let fault = |id: &ServiceId, declared: &Declared| {
-        let rival = declared.target().and_then(|target| {
+        let shared = declared.target().and_then(|target| {
             let all = scalers.get(&(&id.namespace, &target.kind, &target.name))?;
             Some(conflict(all.iter().find(|name| ***name != id.name)?, target))
         });
-        rival.or_else(|| missing_companion(id, declared.wake_with.iter(), entries))
+        shared.or_else(|| missing_companion(id, declared.wake_with.iter(), entries))
     };
     let found = present()
-        .map(|(id, entry)| (id, entry, entry.declared.as_ref().and_then(|it| fault(id, it))));
+        .map(|(id, entry)| (id, entry, entry.state.declared.as_ref().and_then(|it| fault(id, it))));
     let changes = found.filter(|(_, entry, fault)| entry.neighbour_fault != *fault);
     changes.map(|(id, _, fault)| (id.clone(), fault)).collect()
 }
@@ -36,13 +35,14 @@ pub fn fault_of_edit(
     after: &Declared,
     entries: &Entries,
 ) -> Option<Fault> {
-    let rival = after.target().filter(|it| Some(*it) != before.target()).and_then(|target| {
+    let shared = after.target().filter(|it| Some(*it) != before.target()).and_then(|target| {
         let others = entries.iter().filter(|(other, entry)| {
-            other.namespace == id.namespace && other.name != id.name && !entry.is_departing()
+            other.namespace == id.namespace && other.name != id.name && !entry.state.is_terminating
         });
         // By what they ask for, so that two Activations can swap their workloads.
         let mut targets = others.filter_map(|(other, entry)| {
-            let spec = entry.stored.declared.as_ref().ok().or(entry.declared.as_ref())?;
+            let spec =
+                entry.state.stored.declared.as_ref().ok().or(entry.state.declared.as_ref())?;
             Some((other, spec.target()?))
         });
         let (other, _) =
@@ -50,10 +50,10 @@ pub fn fault_of_edit(
         Some(conflict(&other.name, target))
     });
     let added = after.wake_with.iter().filter(|it| !before.wake_with.contains(it));
-    rival.or_else(|| missing_companion(id, added, entries))
+    shared.or_else(|| missing_companion(id, added, entries))
 }
 
-/// Each would see only its own share of the traffic, and put the other's to sleep.
+/// The fault of a shared workload. Each would see only its own traffic, and put the other's to sleep.
 fn conflict(other: &Name, target: &WorkloadRef) -> Fault {
     Reason::ScalerConflict.because(format_args!(
         "Activation {other} also names {target}, and two that share a workload only wake it; give one Activation both the hosts and the front"

@@ -1,93 +1,97 @@
-//! Hands what discovery has made of an Activation to the writers of its status and its Services.
+//! Hands what the controller has made of an Activation to the writers of its status and Services.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::entry::Entry;
+use super::fronts::ObservedFront;
 use super::last_good::Verdict;
 use crate::kubernetes::crd::PortSpec;
+use crate::kubernetes::front::{FrontPlan, ObservedState, Plan, PublishedSlice};
 use crate::kubernetes::install::Ownership;
-use crate::kubernetes::leave::LeaveRecord;
-use crate::kubernetes::status::Findings;
-use crate::kubernetes::steward::{Plan, Sight};
-use crate::model::{Reason, ScaledBy};
+use crate::kubernetes::service::LeaveRecord;
+use crate::kubernetes::status::Resolution;
+use crate::model::{Port, Reason, ScaledBy};
 
-impl Entry {
-    /// Call it once the table is published, so that Ready means that requests are served.
-    pub fn report(&self) {
-        let is_ours = self.status.install.ownership(&self.stored.status) == Ownership::Ours;
-        self.steward.see(if is_ours { self.sights() } else { Vec::new() });
-        if let Some((controller, _)) = &self.served {
-            controller.service.counters.front_bypassed.store(self.front_has_selector(), Relaxed);
-        }
-        let is_loading = self.declared.is_some() && (self.backend.is_none() || self.awaits_front());
-        if is_loading || self.specs.verdict == Verdict::Pending {
-            return;
-        }
-        let refusal = self.refusal();
-        let backend_fault = self.backend.as_ref().and_then(|backend| backend.fault.as_ref());
-        let front_fault = self.front_fault();
-        let ports = self.backend.as_ref().map_or(&[][..], |backend| &backend.ports).iter();
-        let has_rival =
-            self.neighbour_fault.as_ref().is_some_and(|it| it.reason == Reason::ScalerConflict);
-        // The callers of a front that an edit names still go past wakegate.
-        let awaits_adoption = refusal.is_some_and(|it| it.reason == Reason::FrontNotAdoptable);
-        let in_charge_since = self.status.in_charge_since();
-        self.status.found(Findings {
-            generation: self.stored.generation,
-            backend: self.declared.as_ref().map(|declared| declared.service.clone()),
-            hosts: self.held(),
-            ports: ports
-                .map(|(label, port)| PortSpec { name: label.clone(), protocol: port.protocol })
-                .collect(),
-            front: self.front_status(),
-            sees_all_traffic: front_fault.is_none() && !has_rival && !awaits_adoption,
-            adopted_front: self.fronting.adopted.clone(),
-            former_fronts: self.former_fronts().cloned().collect(),
-            bypassed_front: self.bypassed_front().cloned(),
-            last_good: self.specs.to_store(),
-            fault: refusal
-                .or(backend_fault)
-                .or(self.award.conflict.as_ref())
-                .cloned()
-                .or(front_fault)
-                .or(self.neighbour_fault.clone()),
-        });
-        if let Some((controller, _)) =
-            self.served.as_ref().filter(|_| in_charge_since != self.status.in_charge_since())
-        {
-            controller.nudge();
-        }
+/// Call it once the routing table is published, so that Ready means that requests are served.
+pub fn report(entry: &Entry) {
+    let Entry { state, fronts, status, .. } = entry;
+    let is_ours = state.ownership() == Ownership::Ours;
+    entry.services.observe(if is_ours { observed_state(entry) } else { ObservedState::default() });
+    if let Some((controller, _)) = &entry.served {
+        controller.service.counters.front_bypassed.store(fronts.has_selector(state), Relaxed);
     }
-
-    fn sights(&self) -> Vec<Sight> {
-        let record = self.record().filter(|_| !self.is_departing());
-        let mut sights = self.front_sights(record.as_ref());
-        let plan = record.and_then(|record| self.plan_without_front(record));
-        sights.extend(plan.map(|plan| Sight { plan: Some(plan), upkeep: None }));
-        sights
+    let is_loading =
+        state.declared.is_some() && (state.backend.is_none() || fronts.is_loading(state));
+    if is_loading || entry.specs.verdict == Verdict::Pending {
+        return;
     }
-
-    fn record(&self) -> Option<LeaveRecord> {
-        let declared = self.declared.as_ref()?;
-        let ports = self.front_status().into_iter().flat_map(|front| front.ports);
-        let scale = declared.scale.as_ref().filter(|scale| scale.by == ScaledBy::Wakegate);
-        Some(LeaveRecord {
-            install: self.status.install.id.clone(),
-            activation: self.stored.id.name.clone(),
-            backend: declared.front.as_ref().map(|_| declared.service.clone()),
-            ports: ports.map(|it| it.port).collect(),
-            workload: scale.map(|scale| scale.target.clone()),
-            replicas: self.stored.status.restore_replicas,
-        })
+    let refusal = entry.refusal();
+    let backend_fault = state.backend.as_ref().and_then(|backend| backend.fault.as_ref());
+    let front_fault = fronts.fault(state, entry.front_ports.shortage.as_ref());
+    let neighbour_fault = entry.neighbour_fault.as_ref();
+    let shares_workload = neighbour_fault.is_some_and(|it| it.reason == Reason::ScalerConflict);
+    // The callers of a front that an edit names still go past wakegate.
+    let awaits_adoption = refusal.is_some_and(|it| it.reason == Reason::FrontNotAdoptable);
+    let fault = refusal.or(backend_fault).or(entry.held.conflict.as_ref());
+    let port =
+        |(label, port): &(String, Port)| PortSpec { name: label.clone(), protocol: port.protocol };
+    let in_charge_since = status.in_charge_since();
+    status.set_resolution(Resolution {
+        generation: state.stored.generation,
+        backend: state.declared.as_ref().map(|declared| declared.service.clone()),
+        hosts: entry.held_hosts(),
+        ports: state.ports().iter().map(port).collect(),
+        front: entry.front_ports.numbers.clone(),
+        sees_all_traffic: front_fault.is_none() && !shares_workload && !awaits_adoption,
+        adopted_front: fronts.adopted.clone(),
+        former_fronts: fronts.former(state).cloned().collect(),
+        bypassed_front: fronts.bypassed(state).cloned(),
+        last_good: entry.specs.to_store(),
+        fault: fault.or(front_fault.as_ref()).or(neighbour_fault).cloned(),
+    });
+    if in_charge_since != status.in_charge_since() {
+        entry.served.iter().for_each(|(controller, _)| controller.nudge());
     }
+}
 
-    /// With no front, the Service that lists the pods carries the record.
-    fn plan_without_front(&self, record: LeaveRecord) -> Option<Plan> {
-        let declared = self.declared.as_ref().filter(|it| it.front.is_none())?;
-        let facts = self.backend.as_ref()?.facts.clone();
-        let stored = facts.as_ref().and_then(|facts| facts.leave.as_deref());
+fn observed_state(entry: &Entry) -> ObservedState {
+    let Entry { state, fronts, .. } = entry;
+    let published = fronts.observed.iter().filter(|it| it.has_record_of(state)).filter_map(|it| {
+        let (front_uid, slice) = (it.view.as_ref()?.uid.clone()?, it.our_slice()?.clone());
+        Some(PublishedSlice { front: state.service(&it.name), front_uid, slice })
+    });
+    ObservedState { plans: plans(entry).unwrap_or_default(), published: published.collect() }
+}
+
+fn plans(Entry { state, fronts, front_ports, .. }: &Entry) -> Option<Vec<Plan>> {
+    let spec = state.declared.as_ref().filter(|_| !state.is_terminating)?;
+    let scale = spec.scale.as_ref().filter(|scale| scale.by == ScaledBy::Wakegate);
+    let record = LeaveRecord {
+        install: state.install.id.clone(),
+        activation: state.stored.id.name.clone(),
+        backend: spec.front.as_ref().map(|_| spec.service.clone()),
+        ports: front_ports.numbers.iter().flat_map(|it| &it.ports).map(|it| it.port).collect(),
+        workload: scale.map(|scale| scale.target.clone()),
+        replicas: state.stored.status.restore_replicas,
+    };
+    let backend = state.backend_view()?;
+    let Some(front) = &spec.front else {
+        // With no front, the backend carries the record.
+        let stored = backend.leave.as_deref();
         let has_work = stored != Some(&record) && (record.is_needed() || stored.is_some());
-        let holder = self.named(&declared.service);
-        has_work.then_some(Plan { holder, facts, record, front: None })
-    }
+        let (holder, view) = (state.service(&spec.service), Some(backend.clone()));
+        return has_work.then(|| vec![Plan { holder, view, record, front: None }]);
+    };
+    front_ports.numbers.as_ref().filter(|it| *it.name == **front)?;
+    let plan = |front: &ObservedFront| Plan {
+        holder: state.service(&front.name),
+        view: front.view.clone(),
+        record: record.clone(),
+        front: Some(FrontPlan {
+            backend_ports: backend.ports.clone(),
+            numbers: front.view.as_ref().and_then(|it| front_ports.of_slice(state, it)),
+            slices: front.slices.clone(),
+        }),
+    };
+    Some(fronts.usable(state).map(plan).collect())
 }

@@ -1,0 +1,248 @@
+//! An Activation's spec as it is stored. These doc comments are what `kubectl explain` shows.
+
+use std::borrow::Cow;
+use std::num::NonZeroU32;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, CustomResourceExt};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::status::{ActivationStatus, PortSpec};
+use crate::model::{ProbeMode, Timeout};
+
+pub const PAUSED_ANNOTATION: &str = "wakegate.dev/paused";
+/// Set while `sleep --force` deletes pods, which has to come before the write of zero.
+pub const FORCING_ANNOTATION: &str = "wakegate.dev/forcing";
+/// Each of these three holds a token, which status repeats once the order has been carried out.
+pub const WAKE_ANNOTATION: &str = "wakegate.dev/wake";
+pub const SLEEP_ANNOTATION: &str = "wakegate.dev/sleep";
+pub const EXPLAIN_ANNOTATION: &str = "wakegate.dev/explain";
+
+const NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const HOST: &str = r"^(\*\.)?[-_a-zA-Z0-9]+(\.[-_a-zA-Z0-9]+)*\.?$";
+const TOKEN: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
+
+pub const NO_WAKE_NEEDS: &str =
+    "a rule needs a path, a header or a userAgent, or no request would wake the service";
+pub const ZERO_TIMEOUT: &str = "zero would fail requests; write never for no limit";
+
+/// A validation rule that lets a stored value stay.
+///
+/// Some versions of Kubernetes would otherwise refuse every write of such an object's status.
+fn new_values_must(rule: &str, message: &str) -> Value {
+    let rule = format!("{rule} || (oldSelf.hasValue() && oldSelf.value() == self)");
+    json!({"rule": rule, "message": message, "optionalOldSelf": true})
+}
+
+fn above_zero() -> Value {
+    new_values_must("self.matches('[1-9]|never')", ZERO_TIMEOUT)
+}
+
+pub fn crd_yaml() -> Result<String, impl std::error::Error + Send + Sync> {
+    serde_saphyr::to_string(&Activation::crd())
+}
+
+/// What wakegate serves, and how it wakes and sleeps.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "wakegate.dev", version = "v1alpha1", kind = "Activation", namespaced)]
+#[kube(status = "ActivationStatus", doc = "Lets a Service scale to zero without losing a request.")]
+#[kube(
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
+    printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.activity.pods"}"#,
+    printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.activity.held"}"#,
+    printcolumn = r#"{"name":"Last-Request","type":"date","jsonPath":".status.activity.lastRequest"}"#,
+    printcolumn = r#"{"name":"Cold-Start","type":"string","jsonPath":".status.activity.lastColdStart"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Service","type":"string","priority":1,"jsonPath":".spec.service"}"#,
+    printcolumn = r#"{"name":"Front","type":"string","priority":1,"jsonPath":".spec.front"}"#,
+    printcolumn = r#"{"name":"Hosts","type":"string","priority":1,"jsonPath":".status.hosts"}"#
+)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.front) || has(self.hosts)", "message": "at least one of hosts and front is needed"},
+    {"rule": "!has(self.front) || self.front != self.service", "message": "front must be another Service than service"}
+]))]
+#[serde(rename_all = "camelCase")]
+pub struct ActivationSpec {
+    /// The Service whose EndpointSlices list the pods.
+    #[schemars(length(max = 63), pattern(NAME))]
+    pub service: String,
+    /// The names served on the shared port. "*.example.com" covers every name under example.com.
+    #[schemars(length(min = 1, max = 100), inner(length(max = 253), pattern(HOST)))]
+    pub hosts: Option<Vec<String>>,
+    /// A Service for callers to use, which is pointed at wakegate. It is created if need be.
+    #[schemars(length(max = 63), pattern(NAME))]
+    pub front: Option<String>,
+    /// Which install serves it. Default: default.
+    #[schemars(length(max = 63), pattern(NAME))]
+    pub class_name: Option<String>,
+    /// The Service's port that the hosts lead to, by name or number. Default: its first.
+    pub port: Option<IntOrString>,
+    /// What the Service's ports speak, where appProtocol and their names do not say.
+    #[schemars(length(max = 100))]
+    pub ports: Option<Vec<PortSpec>>,
+    /// The most requests that a pod gets at once. Default: 0, which is no limit.
+    #[schemars(range(max = 1_000_000))]
+    pub concurrency: Option<u32>,
+    /// Where requests wait while no pod can take them.
+    pub queue: Option<QueueSpec>,
+    /// Limits on a request once a pod has it.
+    pub timeouts: Option<TimeoutsSpec>,
+    /// How pods that have never been ready are probed, so that they serve as soon as they can.
+    pub probe: Option<ProbeSpec>,
+    /// The workload to wake and put to sleep. Without it, wakegate only proxies.
+    pub scale: Option<ScaleSpec>,
+    /// Activations in this namespace that wake and stay awake with this one.
+    #[schemars(length(max = 100), inner(length(max = 253), pattern(NAME)))]
+    pub wake_with: Option<Vec<String>>,
+    /// Requests that never count as activity. While no pod serves, wakegate answers them itself.
+    #[schemars(length(max = 50), extend("x-kubernetes-validations" = [new_values_must(
+        "self.all(rule, has(rule.path) || has(rule.header) || has(rule.userAgent))",
+        NO_WAKE_NEEDS,
+    )]))]
+    pub no_wake: Option<Vec<NoWakeSpec>>,
+    /// Shows browsers a page while the workload starts. Default: off.
+    pub waiting_page: Option<WaitingPageSpec>,
+}
+
+/// A request matches if it meets every condition. At least one of path, header and userAgent is needed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NoWakeSpec {
+    /// The path without its query. A final * makes it a prefix.
+    #[schemars(length(max = 2048), pattern(r"^/"))]
+    pub path: Option<String>,
+    /// A header that the request must have.
+    pub header: Option<HeaderSpec>,
+    /// What the User-Agent starts with.
+    #[schemars(length(min = 1, max = 256))]
+    pub user_agent: Option<String>,
+    /// Default: GET and HEAD.
+    #[schemars(length(min = 1, max = 32), pattern(TOKEN))]
+    pub method: Option<String>,
+    /// The answer while no pod serves. Default: 200.
+    #[schemars(range(min = 200, max = 599))]
+    pub status: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HeaderSpec {
+    /// Its name, in any case.
+    #[schemars(length(min = 1, max = 256), pattern(TOKEN))]
+    pub name: String,
+    /// Its exact value. Default: any.
+    #[schemars(length(max = 2048))]
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WaitingPageSpec {
+    /// How long a page's request is held first. Default: 2s.
+    pub after: Option<TimeoutText>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct QueueSpec {
+    /// The most requests that may wait in each replica of wakegate. Default: 2000.
+    #[schemars(range(max = 1_000_000))]
+    pub size: Option<u32>,
+    /// How long a request may wait. Default: 5m.
+    pub timeout: Option<TimeoutText>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TimeoutsSpec {
+    /// How long a pod may take to begin its response. Default: 5m.
+    #[schemars(extend("x-kubernetes-validations" = [above_zero()]))]
+    pub response_start: Option<TimeoutText>,
+    /// How long a response or tunnel may go with no bytes either way. Default: never.
+    #[schemars(extend("x-kubernetes-validations" = [above_zero()]))]
+    pub idle: Option<TimeoutText>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ProbeSpec {
+    /// auto honours the probe's initialDelaySeconds, eager skips it, and never waits for
+    /// Kubernetes. Default: auto.
+    pub mode: Option<ProbeMode>,
+    /// A path to GET on the served port, in place of the pod's own probes.
+    #[schemars(length(max = 2048), pattern(r"^/\S*$"))]
+    pub path: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.min) || !has(self.max) || self.min <= self.max", "message": "min must not be above max"},
+    {"rule": "!has(self.by) || self.by != 'keda' || !(has(self.min) || has(self.max))", "message": "with by: keda, min and max belong in the ScaledObject"}
+]))]
+#[serde(rename_all = "camelCase")]
+pub struct ScaleSpec {
+    /// Anything in this namespace that has a /scale subresource.
+    pub target: TargetSpec,
+    /// How long without a request before the workload sleeps. Default: 15m.
+    pub idle_after: Option<TimeoutText>,
+    /// When to give up a start that nobody waits for any more. Default: 15m.
+    pub start_timeout: Option<TimeoutText>,
+    /// The fewest replicas. Above 0 the workload never sleeps. Default: 0.
+    #[schemars(range(max = 100_000))]
+    pub min: Option<u32>,
+    /// The most replicas. Setting it turns on autoscaling; without it an HPA can own the count.
+    #[schemars(with = "Option<u32>", range(min = 1, max = 100_000))]
+    pub max: Option<NonZeroU32>,
+    /// Open and waiting requests per pod to aim for. Default: 70% of concurrency, or 70.
+    #[schemars(with = "Option<u32>", range(min = 1, max = 1_000_000))]
+    pub target_concurrency: Option<NonZeroU32>,
+    /// Who writes the count. With keda, wakegate only reports the load. Default: wakegate.
+    pub by: Option<Scaler>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scaler {
+    Wakegate,
+    Keda,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetSpec {
+    /// Default: apps/v1.
+    #[schemars(length(max = 317), pattern(r"^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$"))]
+    pub api_version: Option<String>,
+    /// Such as Deployment or StatefulSet.
+    #[schemars(length(max = 63), pattern(r"^[A-Za-z][A-Za-z0-9]*$"))]
+    pub kind: String,
+    /// The workload's name.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TimeoutText(pub Timeout);
+
+impl Serialize for TimeoutText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for TimeoutText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for TimeoutText {
+    fn schema_name() -> Cow<'static, str> {
+        "Timeout".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let pattern = r"^(never|0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$";
+        json_schema!({"type": "string", "maxLength": 32, "pattern": pattern})
+    }
+}

@@ -1,0 +1,178 @@
+//! Leaving: wakes a workload and points its callers straight at it.
+//!
+//! All that this needs is in the Service's leave record, so it works after the Activation is gone,
+//! needs no finalizer, and can be finished by any later process. Each step is idempotent.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::{DeleteParams, Patch};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::objects;
+use super::pairing::backend_port;
+use crate::clock;
+use crate::control::CallError;
+use crate::kubernetes::client::{ApiError, Cluster, call, patching, unless_gone};
+use crate::kubernetes::service::{
+    FRONT_FOR, LEAVE_ANNOTATION, LeaveRecord, ServiceName, ServiceView, SliceView, View,
+};
+use crate::kubernetes::workload::scale;
+use crate::model::{Backoff, Condition, Moment, Name, Reason};
+
+/// How long callers go on being held by wakegate while the workload starts.
+pub const START_WAIT: Duration = Duration::from_secs(120);
+/// The time that nodes and replicas get to act on a change before the next relies on it.
+pub const PROPAGATION: Duration = Duration::from_secs(2);
+/// How long the replicas go on listening for a front that no longer has_endpoint them. A busy node's
+/// rules can be seconds behind.
+const LINGER: Duration = Duration::from_secs(10);
+pub const POLL: Backoff = Backoff::millis(100, 1_000);
+
+/// Scales the record's workload up from zero. Returns whether there is such a workload.
+pub async fn wake(
+    cluster: &Cluster,
+    namespace: &Name,
+    record: &LeaveRecord,
+) -> Result<bool, CallError> {
+    let Some(workload) = &record.workload else { return Ok(false) };
+    match scale::read(cluster, namespace, workload).await {
+        Ok(seen) if seen.replicas == 0 => {
+            let replicas = record.replicas.map_or(1, NonZeroU32::get);
+            scale::write(cluster, namespace, workload, &seen, replicas).await?;
+            tracing::info!("waking {workload} in {namespace}: wakegate no longer looks after it");
+            Ok(true)
+        }
+        Err(CallError::Fault(fault)) if fault.reason == Reason::WorkloadNotFound => Ok(false),
+        read => read.map(|_| true),
+    }
+}
+
+/// Carries out the record, and removes it. A front waits until `deadline` for a starting pod.
+pub async fn hand_back(
+    cluster: &Cluster,
+    holder: &ServiceName,
+    record: &LeaveRecord,
+    deadline: Moment,
+) -> Result<(), CallError> {
+    let ServiceName { namespace, name } = holder;
+    let (services, slices) =
+        (cluster.api::<Service>(Some(namespace)), cluster.api(Some(namespace)));
+    let still_recorded = async || {
+        let service = call(services.get_opt(name)).await?;
+        Ok::<_, ApiError>(
+            service.filter(|it| ServiceView::of(it.clone()).leave.as_deref() == Some(record)),
+        )
+    };
+    if still_recorded().await?.is_none() {
+        return Ok(());
+    }
+    let is_awake = wake(cluster, namespace, record).await?;
+    let mut linger = PROPAGATION;
+    if let Some(backend) = &record.backend {
+        let has_pods =
+            is_awake || has_endpoint(&slices, backend, |it| it != Condition::Terminating).await?;
+        linger = if has_pods { LINGER } else { linger };
+        let deadline = if has_pods { deadline } else { Moment::START };
+        if let Some(backend_service) = call(services.get_opt(backend)).await? {
+            wait_until_ready(&slices, backend, deadline).await?;
+            let Some(front) = still_recorded().await? else { return Ok(()) };
+            if restore_selector(&services, front, backend_service).await? {
+                wait_until_ready(&slices, name, deadline.min(clock::now() + PROPAGATION * 5))
+                    .await?;
+            }
+        }
+        let ours = call(slices.get_opt(&objects::slice_name(name))).await?;
+        if let Some(slice) = ours.filter(|it| SliceView::of(it.clone()).is_ours()) {
+            unless_gone(call(slices.delete(&slice.name_any(), &DeleteParams::default())).await)?;
+        }
+    }
+    // The replicas stop listening when the record goes. And a sleep that was under way has landed.
+    tokio::time::sleep(linger).await;
+    let Some(service) = still_recorded().await? else { return Ok(()) };
+    wake(cluster, namespace, record).await?;
+    let erase = json!({"metadata": {"resourceVersion": service.resource_version(), "annotations": {LEAVE_ANNOTATION: null}}});
+    Ok(unless_gone(call(services.patch(name, &patching(), &Patch::Merge(erase))).await)?)
+}
+
+/// Waits until the Service has a ready endpoint that is not wakegate, or the deadline passes.
+async fn wait_until_ready(
+    slices: &Api<EndpointSlice>,
+    service: &Name,
+    deadline: Moment,
+) -> Result<(), ApiError> {
+    for tries in 1..=u32::MAX {
+        if has_endpoint(slices, service, |it| it == Condition::Ready).await?
+            || deadline <= clock::now()
+        {
+            break;
+        }
+        tokio::time::sleep(POLL.after(tries)).await;
+    }
+    Ok(())
+}
+
+/// Whether the Service has an endpoint in such a condition that is not wakegate.
+async fn has_endpoint(
+    slices: &Api<EndpointSlice>,
+    service: &Name,
+    is_wanted: fn(Condition) -> bool,
+) -> Result<bool, ApiError> {
+    let listed = call(slices.list(&SliceView::selector(service))).await?.items;
+    let listed = listed.into_iter().map(SliceView::of);
+    let mut direct = listed.filter(|slice| !slice.is_ours());
+    Ok(direct.any(|slice| slice.endpoints.iter().any(|it| is_wanted(it.condition))))
+}
+
+/// Gives the front the backend's selector and target ports. Returns whether it now has a selector.
+async fn restore_selector(
+    services: &Api<Service>,
+    front: Service,
+    backend: Service,
+) -> Result<bool, ApiError> {
+    let (name, version) = (front.name_any(), front.resource_version());
+    let (front_view, backend_view) =
+        (ServiceView::of(front.clone()), ServiceView::of(backend.clone()));
+    // A deploy may have put the selector back, but not the target ports.
+    let placeholder = IntOrString::String(objects::TARGET_PORT.to_owned());
+    let has_selector = front_view.selector.is_some();
+    if has_selector && !front_view.targets.iter().any(|(_, target)| *target == placeholder) {
+        return Ok(true);
+    }
+    if !has_selector && backend_view.selector.is_none() {
+        tracing::warn!(
+            "Service {name} is left with no endpoints: {} has no selector to give it",
+            backend.name_any()
+        );
+        return Ok(false);
+    }
+    let backend = backend.spec.unwrap_or_default();
+    let mut ports = front.spec.and_then(|spec| spec.ports).unwrap_or_default();
+    for (port, view) in ports.iter_mut().zip(&front_view.ports) {
+        if has_selector && port.target_port.as_ref() != Some(&placeholder) {
+            continue;
+        }
+        let Some(found) = backend_port(view, &front_view.ports, &backend_view.ports) else {
+            continue;
+        };
+        let original = backend
+            .ports
+            .iter()
+            .flatten()
+            .find(|it| it.name.as_deref().unwrap_or_default() == &*found.name);
+        port.target_port =
+            original.and_then(|it| it.target_port.clone()).or(Some(IntOrString::Int(found.number)));
+    }
+    let mut patch = json!({"metadata": {"resourceVersion": version}, "spec": {"ports": ports}});
+    if !has_selector {
+        patch["metadata"]["annotations"] = json!({FRONT_FOR: null});
+        patch["spec"]["selector"] = json!(backend.selector);
+    }
+    call(services.patch(&name, &patching(), &Patch::Merge(patch))).await?;
+    tracing::info!("Service {name} now leads straight to its pods");
+    Ok(true)
+}

@@ -1,0 +1,118 @@
+//! The work queue, through which every background call to the API server is made and retried.
+//!
+//! It runs a few items at a time, in the order in which they became due, and backs off from each
+//! one that fails. An item is a future, so its owner cancels it by dropping it. Wakes and Leases
+//! never wait here.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
+use tracing::Instrument;
+
+use crate::clock;
+use crate::model::{Backoff, Moment, ServiceId};
+
+const MAX_CONCURRENT: usize = 16;
+
+pub struct WorkQueue {
+    permits: Semaphore,
+    resync: watch::Sender<()>,
+}
+
+/// Brings one kind of object into line with what is wanted, for one Activation.
+pub trait Reconciler: Sync {
+    const BACKOFF: Backoff;
+
+    /// Notified whenever the answer of [`Self::due`] may have changed.
+    fn changed(&self) -> &Notify;
+
+    /// When there is something to write: `Moment::START` for now, `Moment::NEVER` for nothing.
+    fn due(&self) -> Moment;
+
+    /// Makes one write. `failures` counts the attempts that have failed in a row.
+    fn reconcile(&self, failures: u32) -> impl Future<Output = Result<Requeue, Retry>> + Send;
+}
+
+/// When a reconciler that succeeded is next asked whether it is due.
+pub enum Requeue {
+    After(Duration),
+    OnChangeOrAfter(Duration),
+}
+
+/// An attempt has failed, and has logged why.
+pub struct Retry;
+
+impl WorkQueue {
+    pub fn new() -> Self {
+        Self { permits: Semaphore::new(MAX_CONCURRENT), resync: watch::Sender::new(()) }
+    }
+
+    /// Has every reconciler check whether it is due, because the leader or the replicas changed.
+    pub fn resync(&self) {
+        self.resync.send_replace(());
+    }
+
+    pub fn resyncs(&self) -> watch::Receiver<()> {
+        self.resync.subscribe()
+    }
+
+    /// Waits for a place among the items that are running.
+    pub async fn permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.permits.acquire().await.ok()
+    }
+
+    /// Runs a reconciler whenever it is due, for ever.
+    pub async fn run<R: Reconciler>(&self, service: &ServiceId, reconciler: &R) {
+        let mut resyncs = self.resyncs();
+        loop {
+            let due = reconciler.due();
+            if clock::now() < due {
+                tokio::select! {
+                    () = reconciler.changed().notified() => {}
+                    _ = resyncs.changed() => {}
+                    () = clock::sleep_until(due), if due < Moment::NEVER => {}
+                }
+                continue;
+            }
+            match self.add(service, R::BACKOFF, |failures| reconciler.reconcile(failures)).await {
+                Requeue::After(delay) => tokio::time::sleep(delay).await,
+                Requeue::OnChangeOrAfter(delay) => {
+                    _ = tokio::time::timeout(delay, reconciler.changed().notified()).await;
+                }
+            }
+        }
+    }
+
+    /// Runs one item until it succeeds.
+    pub async fn add<T, F: Future<Output = Result<T, Retry>>>(
+        &self,
+        service: &impl Display,
+        backoff: Backoff,
+        attempt: impl Fn(u32) -> F,
+    ) -> T {
+        let attempt = &attempt;
+        retry(service, backoff, |failures| async move {
+            let _permit = self.permit().await;
+            // Boxed only now, as thousands may wait for a permit at once.
+            Box::pin(attempt(failures)).await
+        })
+        .await
+    }
+}
+
+/// Like [`WorkQueue::add`] with no permit, for work that is urgent or mostly waits.
+pub async fn retry<T, F: Future<Output = Result<T, Retry>>>(
+    service: &impl Display,
+    backoff: Backoff,
+    attempt: impl Fn(u32) -> F,
+) -> T {
+    let mut failures = 0u32;
+    loop {
+        match attempt(failures).instrument(tracing::debug_span!("reconcile", %service)).await {
+            Ok(done) => return done,
+            Err(Retry) => failures = failures.saturating_add(1),
+        }
+        tokio::time::sleep(backoff.jittered(failures)).await;
+    }
+}

@@ -1,0 +1,148 @@
+//! The controller's inputs: watches and look-ups, each a task that sends into one bounded channel.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::VersionMatch;
+use kube::core::DeserializeGuard;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::control::CallError;
+use crate::kubernetes::client::call;
+use crate::kubernetes::crd::Stored;
+use crate::kubernetes::install::Install;
+use crate::kubernetes::queue::Retry;
+use crate::kubernetes::service::{Record, ServiceName, ServiceView, SliceView, View};
+use crate::kubernetes::watch::{Event, LookupId, Watched, Watcher, deliver};
+use crate::kubernetes::workload::scale;
+use crate::metrics;
+use crate::model::{Backoff, Fault, ServiceId, WorkloadRef};
+use crate::tasks::{Owned, Tasks};
+
+const BACKOFF: Backoff = Backoff::millis(200, 10_000);
+
+pub enum Input {
+    Activation(Event<Box<Stored>>),
+    Service(Update<ServiceView>),
+    Slice(Update<SliceView>),
+    Workload(ServiceId, Box<WorkloadRef>, Result<(), Fault>),
+}
+
+pub enum Update<T> {
+    Watched(Event<Record<T>>),
+    LookedUp(ServiceName, LookupId, Vec<Record<T>>),
+}
+
+#[derive(Clone)]
+pub struct Sources {
+    pub install: Arc<Install>,
+    pub tasks: Tasks,
+    pub inputs: mpsc::Sender<Input>,
+    /// The version of the last event for a slice, unless a list has begun since.
+    pub last_slice_event: Arc<Mutex<Option<String>>>,
+}
+
+impl Sources {
+    pub fn watch_activations(&self) -> Owned {
+        let cluster = &self.install.cluster;
+        let api = cluster.activations(cluster.namespace.as_ref());
+        self.watch(api, metrics::Watched::Activations, |event| {
+            event.filter_map(|object| Stored::of(object).map(Box::new)).map(Input::Activation)
+        })
+    }
+
+    pub fn watch_services_and_slices(&self) -> [Owned; 2] {
+        let cluster = &self.install.cluster;
+        let (namespace, last_event) = (cluster.namespace.as_ref(), self.last_slice_event.clone());
+        [
+            self.watch(cluster.api(namespace), metrics::Watched::Services, |event| {
+                event.filter_map(Record::of).map(Update::Watched).map(Input::Service)
+            }),
+            self.watch(
+                cluster.api(namespace),
+                metrics::Watched::EndpointSlices,
+                move |event: Event<DeserializeGuard<EndpointSlice>>| {
+                    match &event {
+                        Event::Applied(it) | Event::Deleted(it) => {
+                            *last_event.lock() = it.resource_version()
+                        }
+                        Event::ListBegan => *last_event.lock() = None,
+                        _ => {}
+                    }
+                    event.filter_map(Record::of).map(Update::Watched).map(Input::Slice)
+                },
+            ),
+        ]
+    }
+
+    fn watch<K: Watched>(
+        &self,
+        api: Api<K>,
+        what: metrics::Watched,
+        convert: impl Fn(Event<K>) -> Option<Input> + Send + Sync + 'static,
+    ) -> Owned {
+        let inputs = self.inputs.clone();
+        let send = move |event| deliver(inputs.clone(), convert(event));
+        self.tasks.spawn_owned("watch", Watcher::new(api, what, send).run())
+    }
+
+    /// Looks up slices as recent as the watch's last event, since the watch brings the rest. The API
+    /// server has those in its cache; for newer ones it may have to read all the namespace's slices.
+    pub fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> Owned {
+        let version = self.last_slice_event.lock().clone();
+        self.look_up(service, id, version, Input::Slice)
+    }
+
+    /// Reads a workload's count and reports each outcome, until it succeeds or is dropped.
+    pub fn check_workload(&self, id: &ServiceId, target: &WorkloadRef) -> Owned {
+        let (Self { install, inputs, .. }, id, target) = (self.clone(), id.clone(), target.clone());
+        self.tasks.spawn_owned("look-up", async move {
+            let report = |outcome| {
+                let input = Input::Workload(id.clone(), target.clone().into(), outcome);
+                deliver(inputs.clone(), Some(input))
+            };
+            let read = |_| async {
+                match scale::read(&install.cluster, &id.namespace, &target).await {
+                    Ok(_) => return Ok(()),
+                    Err(CallError::Fault(fault)) => report(Err(fault)).await,
+                    Err(error) => tracing::warn!(service = %id, "cannot read {target}: {error}"),
+                }
+                Err(Retry)
+            };
+            install.queue.add(&id, BACKOFF, read).await;
+            report(Ok(())).await;
+        })
+    }
+
+    /// Fetches the objects of one Service, trying until it succeeds or is dropped.
+    pub fn look_up<T: View>(
+        &self,
+        service: &ServiceName,
+        id: LookupId,
+        not_older_than: Option<String>,
+        wrap: fn(Update<T>) -> Input,
+    ) -> Owned {
+        let (Self { install, inputs, .. }, service) = (self.clone(), service.clone());
+        self.tasks.spawn_owned("look-up", async move {
+            let ServiceName { namespace, name } = &service;
+            let api = &install.cluster.api::<DeserializeGuard<T::Object>>(Some(namespace));
+            let list = |failures| {
+                let mut params = T::selector(name);
+                if let Some(version) = not_older_than.as_ref().filter(|_| failures == 0) {
+                    params = params.at(version).matching(VersionMatch::NotOlderThan);
+                }
+                async move {
+                    call(api.list(&params)).await.map_err(|error| {
+                        tracing::warn!("cannot look up the {} of {name}: {error}", T::KIND);
+                        Retry
+                    })
+                }
+            };
+            let list = install.queue.add(&service, BACKOFF, list).await;
+            let records = list.items.into_iter().filter_map(Record::of).collect();
+            deliver(inputs, Some(wrap(Update::LookedUp(service, id, records)))).await;
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! Decides which of a Service's ports the hosts lead to, and what each port speaks.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::renames::Renames;
+use super::view::{ServicePort, ServiceView};
+use crate::kubernetes::crd::Declared;
+use crate::model::{Fault, Port, Protocol, Reason};
+
+pub struct ChosenPorts {
+    pub served: Port,
+    /// Every TCP port, by its label.
+    pub all: Box<[(String, Port)]>,
+    /// Set if the spec names a port that has been renamed, or one that it can do without.
+    pub fault: Option<Fault>,
+}
+
+pub fn choose(
+    declared: &Declared,
+    service: &ServiceView,
+    renames: &Renames,
+) -> Result<ChosenPorts, Fault> {
+    let name = &declared.service;
+    let find = |wanted: &str| {
+        service.ports.iter().find(|port| port.answers_to(wanted)).ok_or_else(|| {
+            let known: Vec<_> = service.ports.iter().map(ServicePort::label).collect();
+            let known = known.join(", ");
+            Reason::PortNotFound
+                .because(format_args!("Service {name} has no port {wanted}; it has: {known}"))
+        })
+    };
+    let follow = |wanted: &str| find(wanted).or_else(|_| find(&renames.current(wanted)));
+    let wanted = declared.port.as_ref().map(|port| match port {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(name) => name.clone(),
+    });
+    let mut named = declared.ports.iter().map(|stated| &stated.name).chain(&wanted);
+    let fault = named.find_map(|it| find(it).err());
+    let served = match &wanted {
+        Some(wanted) => follow(wanted)?,
+        None => service.ports.first().ok_or_else(|| {
+            Reason::PortNotFound.because(format_args!("Service {name} has no ports"))
+        })?,
+    };
+    let protocol_of = |port: &ServicePort| {
+        let stated = declared.ports.iter().find(|stated| follow(&stated.name) == Ok(port));
+        stated.map_or_else(
+            || port.guess(port == served && !declared.hosts.is_empty()),
+            |stated| stated.protocol,
+        )
+    };
+    let unsupported = |why| {
+        let label = served.label();
+        Err(Reason::UnsupportedProtocol
+            .because(format_args!("port {label} of Service {name} {why}")))
+    };
+    if !served.is_tcp {
+        return unsupported("is UDP or SCTP, which wakegate does not carry");
+    }
+    if protocol_of(served) == Protocol::Tcp && !declared.hosts.is_empty() {
+        return unsupported(
+            "is plain TCP, but hosts need http or h2c; set spec.port or spec.ports",
+        );
+    }
+    let all = service.ports.iter().filter(|port| port.is_tcp);
+    let resolve =
+        |port: &ServicePort| Port { name: port.name.clone(), protocol: protocol_of(port) };
+    Ok(ChosenPorts {
+        served: resolve(served),
+        all: all.map(|port| (port.label(), resolve(port))).collect(),
+        fault,
+    })
+}
+
+impl ServicePort {
+    pub fn label(&self) -> String {
+        if self.name.is_empty() { self.number.to_string() } else { self.name.to_string() }
+    }
+
+    fn answers_to(&self, text: &str) -> bool {
+        *self.name == *text || (self.is_tcp && text.parse() == Ok(self.number))
+    }
+
+    /// The protocol that its `appProtocol` or its name gives, if either does.
+    pub fn stated_protocol(&self) -> Option<Protocol> {
+        let declared = self.app_protocol.as_deref().map(str::to_ascii_lowercase);
+        let declared = declared.and_then(|it| match it.trim_start_matches("kubernetes.io/") {
+            "ws" => Some(Protocol::Http),
+            "wss" | "tcp" | "tls" => Some(Protocol::Tcp),
+            other => by_name(other),
+        });
+        declared.or_else(|| by_name(&self.name))
+    }
+
+    pub fn guess(&self, hosts_lead_here: bool) -> Protocol {
+        let looks_like_http = hosts_lead_here || matches!(self.number, 80 | 8080);
+        let fallback = if looks_like_http { Protocol::Http } else { Protocol::Tcp };
+        self.stated_protocol().unwrap_or(fallback)
+    }
+}
+
+fn by_name(name: &str) -> Option<Protocol> {
+    let starts_with = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    if starts_with(&["https"]) {
+        Some(Protocol::Tcp)
+    } else if starts_with(&["grpc", "http2", "h2c"]) {
+        Some(Protocol::H2c)
+    } else {
+        (starts_with(&["http"]) || name == "web").then_some(Protocol::Http)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn app_protocol_comes_before_the_name_and_the_name_before_the_number() {
+        for (app_protocol, name, number, expected) in [
+            (Some("kubernetes.io/h2c"), "http", 80, Protocol::H2c),
+            (Some("HTTP"), "grpc", 1, Protocol::Http),
+            (Some("example.com/other"), "grpc-api", 80, Protocol::H2c),
+            (None, "http2", 1, Protocol::H2c),
+            (None, "http-admin", 1, Protocol::Http),
+            (None, "web", 1, Protocol::Http),
+            (None, "https", 8080, Protocol::Tcp),
+            (None, "api", 8080, Protocol::Http),
+            (None, "db", 5432, Protocol::Tcp),
+        ] {
+            let app_protocol = app_protocol.map(str::to_owned);
+            let port = ServicePort { name: name.into(), number, is_tcp: true, app_protocol };
+            assert_eq!(port.guess(false), expected, "{port:?}");
+        }
+    }
+}

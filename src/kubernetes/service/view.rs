@@ -1,0 +1,239 @@
+//! Views of Services and EndpointSlices: the objects, cut down to the fields that wakegate needs.
+
+use std::fmt::{self, Debug};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{self, Service};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::{ListParams, ObjectMeta};
+use kube::core::{DeserializeGuard, NamespaceResourceScope};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use super::annotations::{FRONT_FOR, LEAVE_ANNOTATION, LeaveRecord};
+use super::obstacle::Obstacle;
+use super::selector::Selector;
+use crate::model::{Condition, EndpointId, EndpointReport, Name, PodRef, PortName};
+
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+pub const SERVICE_MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const SLICE_MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+/// Our value for those two labels.
+pub const MANAGER: &str = "wakegate.dev";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceName {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// What is kept of a kind of object that belongs to a Service.
+pub trait View: Sized + PartialEq + Send + 'static {
+    type Object: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + fmt::Debug
+        + Send;
+    const KIND: &'static str;
+
+    fn service(metadata: &ObjectMeta) -> Option<&str>;
+    fn selector(service: &Name) -> ListParams;
+    fn of(object: Self::Object) -> Self;
+}
+
+/// A view, with the names of its object and of the Service that it belongs to.
+pub struct Record<T> {
+    pub namespace: Name,
+    pub name: Box<str>,
+    pub service: Option<Name>,
+    /// The view, or why the object could not be decoded.
+    pub view: Result<T, String>,
+}
+
+impl<T> Record<T> {
+    pub fn service_name(&self) -> Option<ServiceName> {
+        Some(ServiceName { namespace: self.namespace.clone(), name: self.service.clone()? })
+    }
+}
+
+impl<T: View> Record<T> {
+    pub fn of(object: DeserializeGuard<T::Object>) -> Option<Self> {
+        let metadata = object.meta();
+        let (namespace, name) =
+            (metadata.namespace.as_ref()?.parse().ok()?, metadata.name.clone()?);
+        let service = T::service(metadata).and_then(|name| name.parse().ok());
+        let view = object.0.map(T::of);
+        let view = view.map_err(|bad| format!("cannot decode {} {name}: {}", T::KIND, bad.error));
+        Some(Self { namespace, name: name.into(), service, view })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct ServiceView {
+    pub uid: Option<String>,
+    pub ports: Vec<ServicePort>,
+    pub obstacle: Option<Obstacle>,
+    /// Some port's `targetPort` is a number.
+    pub has_numeric_target: bool,
+    pub selector: Option<Selector>,
+    /// Where its TCP ports lead in the pods that it selects.
+    pub targets: Box<[(PortName, IntOrString)]>,
+    /// wakegate created it.
+    pub is_ours: bool,
+    pub front_for: Option<String>,
+    pub leave: Option<Arc<LeaveRecord>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServicePort {
+    pub name: PortName,
+    pub number: i32,
+    pub is_tcp: bool,
+    pub app_protocol: Option<String>,
+}
+
+fn is_tcp(protocol: Option<&String>) -> bool {
+    protocol.is_none_or(|protocol| protocol == "TCP")
+}
+
+impl View for ServiceView {
+    type Object = Service;
+    const KIND: &'static str = "Service";
+
+    fn service(metadata: &ObjectMeta) -> Option<&str> {
+        metadata.name.as_deref()
+    }
+
+    fn selector(service: &Name) -> ListParams {
+        ListParams::default().fields(&format!("metadata.name={service}"))
+    }
+
+    fn of(service: Service) -> Self {
+        let front_for = service.annotations().get(FRONT_FOR).map(|name| name.trim().to_owned());
+        let leave = service
+            .annotations()
+            .get(LEAVE_ANNOTATION)
+            .and_then(|it| serde_json::from_str(it).ok());
+        let is_ours = service.labels().get(SERVICE_MANAGER_LABEL).is_some_and(|it| it == MANAGER);
+        let selector = Selector::of(&service);
+        let spec = service.spec.unwrap_or_default();
+        let is_named =
+            |port: &v1::ServicePort| matches!(port.target_port, Some(IntOrString::String(_)));
+        let has_numeric_target = !spec.ports.iter().flatten().all(is_named);
+        let targeted = spec
+            .ports
+            .iter()
+            .flatten()
+            .filter(|it| selector.is_some() && is_tcp(it.protocol.as_ref()));
+        let targets = targeted
+            .map(|port| {
+                let target = port.target_port.clone().unwrap_or(IntOrString::Int(port.port));
+                (port.name.as_deref().unwrap_or_default().into(), target)
+            })
+            .collect();
+        let ports = spec.ports.as_deref().unwrap_or_default().iter().map(|port| ServicePort {
+            name: port.name.as_deref().unwrap_or_default().into(),
+            number: port.port,
+            is_tcp: is_tcp(port.protocol.as_ref()),
+            app_protocol: port.app_protocol.clone(),
+        });
+        Self {
+            uid: service.metadata.uid,
+            ports: ports.collect(),
+            obstacle: Obstacle::of(&spec),
+            has_numeric_target,
+            selector,
+            targets,
+            is_ours,
+            front_for,
+            leave,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct SliceView {
+    pub endpoints: Box<[EndpointReport]>,
+    pub manager: Manager,
+}
+
+/// Who writes a slice, with what it takes for us to change it.
+#[derive(Debug, PartialEq)]
+pub enum Manager {
+    Wakegate { version: Option<String>, ports: Arc<[(PortName, u16)]>, endpoints: Box<[Endpoint]> },
+    Kubernetes { name: String, uid: Option<String> },
+    Other,
+}
+
+impl SliceView {
+    /// Whether it lists wakegate's replicas.
+    pub fn is_ours(&self) -> bool {
+        matches!(self.manager, Manager::Wakegate { .. })
+    }
+}
+
+impl View for SliceView {
+    type Object = EndpointSlice;
+    const KIND: &'static str = "EndpointSlice";
+
+    fn service(metadata: &ObjectMeta) -> Option<&str> {
+        metadata.labels.as_ref()?.get(SERVICE_LABEL).map(String::as_str)
+    }
+
+    fn selector(service: &Name) -> ListParams {
+        ListParams::default().labels(&format!("{SERVICE_LABEL}={service}"))
+    }
+
+    fn of(slice: EndpointSlice) -> Self {
+        let ports = slice.ports.iter().flatten().filter(|port| is_tcp(port.protocol.as_ref()));
+        let ports: Arc<[_]> = ports
+            .filter_map(|port| {
+                Some((port.name.as_deref().unwrap_or_default().into(), port.port?.try_into().ok()?))
+            })
+            .collect();
+        let manager = match slice.labels().get(SLICE_MANAGER_LABEL).map(String::as_str) {
+            Some(MANAGER) => Manager::Wakegate {
+                version: slice.resource_version(),
+                ports: ports.clone(),
+                endpoints: slice.endpoints[..].into(),
+            },
+            Some(
+                "endpointslice-controller.k8s.io" | "endpointslicemirroring-controller.k8s.io",
+            ) => Manager::Kubernetes { name: slice.name_any(), uid: slice.uid() },
+            _ => Manager::Other,
+        };
+        let endpoints = slice.endpoints.into_iter().filter_map(|endpoint| {
+            // Further addresses have no defined meaning, and a DNS name is not an endpoint.
+            let address = endpoint.addresses.first()?.parse().ok()?;
+            let (id, condition) = (identity(&endpoint, address), condition(&endpoint));
+            Some(EndpointReport { id, address, ports: ports.clone(), condition })
+        });
+        Self { endpoints: endpoints.collect(), manager }
+    }
+}
+
+fn identity(endpoint: &Endpoint, address: IpAddr) -> EndpointId {
+    let pod = endpoint.target_ref.as_ref().filter(|it| it.kind.as_deref() == Some("Pod"));
+    let pod = pod.and_then(|pod| {
+        Some(PodRef { uid: pod.uid.as_deref()?.into(), name: pod.name.as_ref()?.parse().ok()? })
+    });
+    pod.map_or(EndpointId::Address(address), |pod| EndpointId::Pod(Arc::new(pod)))
+}
+
+fn condition(endpoint: &Endpoint) -> Condition {
+    let Some(conditions) = &endpoint.conditions else { return Condition::Ready };
+    // `ready` is always true under publishNotReadyAddresses, so `serving` comes first.
+    match (conditions.terminating, conditions.serving.or(conditions.ready)) {
+        (Some(true), _) => Condition::Terminating,
+        (_, Some(false)) => Condition::NotReady,
+        _ => Condition::Ready,
+    }
+}

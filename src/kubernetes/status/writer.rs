@@ -1,0 +1,345 @@
+//! Keeps one Activation's status in step with what wakegate has made of it.
+//!
+//! It writes only what differs from the stored status, so a quiet cluster sees no writes.
+
+use std::fmt::Debug;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Once, Weak};
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::{ObjectMeta, Patch};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use super::activity;
+use super::events::{EventRecorder, MAX_MESSAGE_BYTES};
+use crate::clock;
+use crate::control::{Health, ServiceController};
+use crate::kubernetes::client::{ApiError, call, patching};
+use crate::kubernetes::crd::{
+    ActivationStatus, Activity, Explanation, FrontStatus, LastGood, PortSpec, Stored,
+};
+use crate::kubernetes::install::{Install, Ownership};
+use crate::kubernetes::queue::{Reconciler, Requeue, Retry};
+use crate::model::{Backoff, Fault, Moment, Name, Reason, ServiceId, Timeout};
+
+/// The least time between two writes for one Activation.
+const SPACING: Duration = Duration::from_millis(500);
+/// How long nodes may take to follow a front's slice. Until then its callers go past wakegate.
+const FRONT_LAG: Duration = Duration::from_secs(5);
+/// How soon a write that the install's limit held back asks again. The jitter gives each a chance.
+const THROTTLED: Backoff = Backoff::millis(5_000, 5_000);
+
+/// What the controller has concluded from the Activation, its Services and other Activations.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolution {
+    pub generation: Option<i64>,
+    pub backend: Option<Name>,
+    pub hosts: Vec<String>,
+    pub ports: Vec<PortSpec>,
+    pub front: Option<FrontStatus>,
+    /// False while a front's callers go past wakegate, when it cannot know that a workload is idle.
+    pub sees_all_traffic: bool,
+    pub adopted_front: Option<Name>,
+    /// Fronts that the spec no longer names, and that still lead here.
+    pub former_fronts: Vec<Name>,
+    /// The front, if it led to wakegate and has been given a selector since.
+    pub bypassed_front: Option<Name>,
+    pub last_good: Option<LastGood>,
+    pub fault: Option<Fault>,
+}
+
+pub struct StatusWriter {
+    pub install: Arc<Install>,
+    pub id: ServiceId,
+    state: Mutex<State>,
+    changed: Notify,
+    pub events: EventRecorder,
+}
+
+#[derive(Default)]
+struct State {
+    stored: Arc<ActivationStatus>,
+    version: Option<String>,
+    resolution: Option<Resolution>,
+    write_fault: Option<Fault>,
+    /// Since when it has been ours, with all its callers coming through wakegate.
+    in_charge_since: Option<Moment>,
+    is_gone: bool,
+    /// The installed CRD is older than this release, and drops the fields that it does not know.
+    is_pruned: bool,
+    written_at: Moment,
+    health: Health,
+    controller: Weak<ServiceController>,
+    /// The token of the explanation that is asked for.
+    explain: Option<String>,
+}
+
+impl StatusWriter {
+    pub fn new(install: Arc<Install>, id: ServiceId, uid: Option<String>) -> Arc<Self> {
+        let events = EventRecorder::new(install.clone(), id.clone(), uid);
+        Arc::new(Self { install, id, state: Mutex::default(), changed: Notify::new(), events })
+    }
+
+    pub fn set_stored(&self, stored: &Stored) {
+        let mut state = self.state.lock();
+        let is_theirs = |status| self.install.ownership(status) == Ownership::Theirs;
+        if let Some(owner) = stored
+            .status
+            .install
+            .as_ref()
+            .filter(|_| is_theirs(&stored.status) && !is_theirs(&state.stored))
+        {
+            tracing::info!(service = %self.id, "it belongs to the install {owner}, so it is only proxied and woken here");
+        }
+        state.explain.clone_from(&stored.explain);
+        (state.stored, state.version) = (stored.status.clone(), stored.version.clone());
+        self.changed.notify_one();
+    }
+
+    pub fn set_resolution(&self, resolution: Resolution) {
+        self.update(|state| {
+            let is_ours =
+                !state.is_gone && self.install.ownership(&state.stored) == Ownership::Ours;
+            let lag = if resolution.front.is_some() { FRONT_LAG } else { Duration::ZERO };
+            let since = state.in_charge_since.unwrap_or_else(|| clock::now() + lag);
+            state.in_charge_since = (is_ours && resolution.sees_all_traffic).then_some(since);
+            state.resolution = (!state.is_gone).then_some(resolution);
+        });
+    }
+
+    pub fn attach(&self, controller: &Arc<ServiceController>) {
+        self.state.lock().controller = Arc::downgrade(controller);
+    }
+
+    pub fn last_cold_start(&self) -> Option<Duration> {
+        let stored = self.state.lock().stored.clone();
+        stored.activity.as_ref()?.last_cold_start.as_ref()?.parse::<Timeout>().ok()?.duration()
+    }
+
+    pub fn disown(&self) {
+        self.update(|state| {
+            (state.is_gone, state.resolution, state.in_charge_since) = (true, None, None)
+        });
+    }
+
+    /// Since when this install may do more to the workload than wake it. Idleness counts from then.
+    pub fn in_charge_since(&self) -> Option<Moment> {
+        self.state.lock().in_charge_since
+    }
+
+    /// The Service that lists the pods.
+    pub fn backend(&self) -> Option<Name> {
+        self.state.lock().resolution.as_ref()?.backend.clone()
+    }
+
+    /// Why the front cannot be written, if it cannot.
+    pub fn set_write_fault(&self, fault: Option<Fault>) {
+        if self.state.lock().write_fault != fault {
+            self.update(|state| state.write_fault = fault);
+        }
+    }
+
+    pub fn set_health(&self, health: &Health) {
+        self.update(|state| state.health = health.clone());
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_one();
+    }
+
+    pub fn restore_replicas(&self) -> Option<NonZeroU32> {
+        self.state.lock().stored.restore_replicas
+    }
+
+    pub async fn set_restore_replicas(&self, replicas: Option<NonZeroU32>) -> Result<(), ApiError> {
+        if self.restore_replicas() != replicas {
+            self.patch(json!({"restoreReplicas": replicas}), None).await?;
+            Arc::make_mut(&mut self.state.lock().stored).restore_replicas = replicas;
+        }
+        Ok(())
+    }
+
+    /// Checks for activity that status does not show. It is polled, since requests notify nobody.
+    pub fn poll_activity(&self) {
+        let activity = self.activity();
+        if self.state.lock().stored.activity != activity {
+            self.changed.notify_one();
+        }
+    }
+
+    /// The current activity, read outside our lock: the controller calls us while it holds its own.
+    fn activity(&self) -> Option<Activity> {
+        let (controller, stored) = {
+            let state = self.state.lock();
+            (state.controller.upgrade()?, state.stored.activity.clone())
+        };
+        Some(activity::current(&controller, stored.as_ref()))
+    }
+
+    async fn explanation(&self) -> Option<Box<Explanation>> {
+        let (token, controller, stored) = {
+            let state = self.state.lock();
+            (state.explain.clone()?, state.controller.upgrade(), state.stored.explanation.clone())
+        };
+        match stored.filter(|stored| stored.token == token) {
+            None => {
+                Some(activity::explain(token, controller.as_deref(), &self.install).await.into())
+            }
+            stored => stored,
+        }
+    }
+
+    async fn write(&self) -> Result<(), ApiError> {
+        let (explanation, activity) = (self.explanation().await, self.activity());
+        let (status, version, bypassed_front) = {
+            let state = self.state.lock();
+            let Some(status) = state.wanted(&self.install) else { return Ok(()) };
+            let status = ActivationStatus { activity, explanation, ..status };
+            // Two installs, or an old and a new leader, must not both hand out what is held.
+            let claims =
+                (&status.install, &status.front) != (&state.stored.install, &state.stored.front);
+            let bypassed = state.resolution.as_ref().and_then(|it| it.bypassed_front.clone());
+            let is_news = status.conditions != state.stored.conditions;
+            (status, state.version.clone().filter(|_| claims), bypassed.filter(|_| is_news))
+        };
+        let mut fields = json!(status);
+        // It has a writer of its own, and this copy may be stale.
+        fields.as_object_mut().map(|fields| fields.remove("restoreReplicas"));
+        let written = self.patch(fields, version).await?;
+        let mut state = self.state.lock();
+        state.is_pruned = status.last_good.is_some() && written["lastGood"].is_null();
+        if state.is_pruned {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| tracing::warn!(
+                "the Activation CRD is out of date, so last good specs are not stored; run `wakegate crd | kubectl apply -f -`"
+            ));
+        }
+        if let Some(front) = bypassed_front {
+            self.events.add(true, "FrontBypassed", &format!(
+                "Service {front} has a selector again, so its callers go past wakegate and nothing sleeps; take the selector out of it and of its manifest"
+            ));
+        }
+        let restore_replicas = state.stored.restore_replicas;
+        state.stored = ActivationStatus { restore_replicas, ..status }.into();
+        Ok(())
+    }
+
+    /// Patches the status, and returns it as it is now stored.
+    async fn patch(&self, status: Value, version: Option<String>) -> Result<Value, ApiError> {
+        // The UID keeps it off a new Activation of the same name.
+        let metadata = ObjectMeta {
+            uid: self.events.uid.clone(),
+            resource_version: version,
+            ..ObjectMeta::default()
+        };
+        let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
+        let api = self.install.cluster.activations(Some(&self.id.namespace));
+        let written = call(api.patch_status(&self.id.name, &patching(), &patch)).await?;
+        Ok(written.data["status"].clone())
+    }
+}
+
+impl Reconciler for StatusWriter {
+    const BACKOFF: Backoff = Backoff::millis(500, 60_000);
+
+    fn changed(&self) -> &Notify {
+        &self.changed
+    }
+
+    /// A change of activity alone is written at a limited rate, and anything else at once.
+    fn due(&self) -> Moment {
+        let (activity, now) = (self.activity(), clock::now());
+        let state = self.state.lock();
+        let Some(wanted) = state.wanted(&self.install) else { return Moment::NEVER };
+        let is_answered =
+            state.explain.as_ref() == state.stored.explanation.as_ref().map(|it| &it.token);
+        if !state.is_stored(&wanted) || !is_answered {
+            return Moment::START;
+        }
+        let spacing = activity::spacing(state.stored.activity.as_ref(), activity.as_ref());
+        let due = spacing.map_or(Moment::NEVER, |it| state.written_at + it);
+        let is_throttled = due <= now && !self.install.activity_writes.try_acquire(now);
+        if is_throttled { now + THROTTLED.jittered(1) } else { due }
+    }
+
+    async fn reconcile(&self, failures: u32) -> Result<Requeue, Retry> {
+        // What failed to be written may no longer be due.
+        if failures > 0 && self.due() > clock::now() {
+            return Ok(Requeue::After(Duration::ZERO));
+        }
+        self.state.lock().written_at = clock::now();
+        let Err(error) = self.write().await else { return Ok(Requeue::After(SPACING)) };
+        if !matches!(error.code(), Some(404 | 409)) {
+            tracing::warn!(service = %self.id, "cannot write the status: {error}");
+        }
+        Err(Retry)
+    }
+}
+
+impl State {
+    fn is_stored(&self, wanted: &ActivationStatus) -> bool {
+        let known = |status: &ActivationStatus| ActivationStatus {
+            adopted_front: None,
+            last_good: None,
+            ..status.clone()
+        };
+        *wanted == *self.stored || (self.is_pruned && known(wanted) == known(&self.stored))
+    }
+
+    /// The status to write, if it is known, with the stored activity and explanation.
+    fn wanted(&self, install: &Install) -> Option<ActivationStatus> {
+        let may_write = install.writes() && install.ownership(&self.stored) != Ownership::Theirs;
+        let resolution = self.resolution.as_ref().filter(|_| may_write)?;
+        let fault = match &resolution.fault {
+            Some(pending) if pending.reason == Reason::FrontPending => {
+                self.write_fault.as_ref().or(Some(pending))
+            }
+            fault => fault.as_ref().or(self.health.fault.as_ref()),
+        };
+        if fault.is_none() && self.health.phase.is_none() {
+            return None;
+        }
+        let status = ActivationStatus {
+            observed_generation: resolution.generation,
+            conditions: Some(vec![self.ready_condition(resolution, fault)]),
+            state: self.health.phase,
+            hosts: Some(resolution.hosts.clone()).filter(|hosts| !hosts.is_empty()),
+            ports: Some(resolution.ports.clone()).filter(|ports| !ports.is_empty()),
+            install: Some(install.id.clone()),
+            class_name: Some(install.class.to_string()),
+            front: resolution.front.clone(),
+            adopted_front: resolution.adopted_front.as_ref().map(ToString::to_string),
+            last_good: resolution.last_good.clone(),
+            workload_uid: self.health.workload_uid.clone().or(self.stored.workload_uid.clone()),
+            observed_wake: self.health.obeyed.wake.clone().or(self.stored.observed_wake.clone()),
+            observed_sleep: self.health.obeyed.sleep.clone().or(self.stored.observed_sleep.clone()),
+            ..ActivationStatus::clone(&self.stored)
+        };
+        Some(status)
+    }
+
+    fn ready_condition(&self, resolution: &Resolution, fault: Option<&Fault>) -> Condition {
+        let former = resolution.former_fronts.iter();
+        let former = former.map(|name| format!(" Its former front {name} also leads here."));
+        let served = format!("Requests are served, asleep or awake.{}", String::from_iter(former));
+        let (status, reason, message) = match fault {
+            None => ("True", "Valid".to_owned(), served.as_str()),
+            Some(fault) => ("False", format!("{:?}", fault.reason), fault.message.as_str()),
+        };
+        let mut stored = self.stored.conditions.iter().flatten();
+        let unchanged = stored.find(|it| it.type_ == "Ready" && it.status == status);
+        let now = || activity::whole_seconds(SystemTime::now());
+        Condition {
+            type_: "Ready".to_owned(),
+            status: status.to_owned(),
+            reason,
+            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(),
+            observed_generation: resolution.generation,
+            last_transition_time: unchanged.map_or_else(now, |it| it.last_transition_time.clone()),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Follows one kind of object for ever: list, watch, and list again when the watch cannot resume.
+//!
+//! kube's own watcher has no deadline on a list and does not relist after an HTTP 410, nor does it
+//! say when it is disconnected, which the tracker has to know.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::{Stream, TryStreamExt};
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+
+use crate::clock;
+use crate::kubernetes::client::{ApiError, CALL_TIMEOUT, call, call_within};
+use crate::metrics::{self, PROCESS};
+use crate::model::Backoff;
+
+/// A page is decoded whole, at up to 20 kB an object. Smaller ones make a long list much slower.
+const PAGE_SIZE: u32 = 500;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The server is asked to end each watch this soon, so one that outlasts it is known to be dead.
+const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 20..=30;
+const RETRY: Backoff = Backoff::millis(200, 10_000);
+/// A watch that lasted this long was working, however it ended.
+const HEALTHY: Duration = Duration::from_secs(5);
+
+pub enum Event<T> {
+    /// Every object follows as `Listed`. It can come again before `ListDone`.
+    ListBegan,
+    Listed(T),
+    /// Whatever was not listed is gone.
+    ListDone,
+    Applied(T),
+    Deleted(T),
+    InTouch,
+    OutOfTouch,
+    /// The first list has failed, and will be tried again.
+    CannotList(ApiError),
+}
+
+pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watched for K {}
+
+impl<T> Event<T> {
+    pub fn filter_map<U>(self, convert: impl FnOnce(T) -> Option<U>) -> Option<Event<U>> {
+        Some(match self {
+            Self::ListBegan => Event::ListBegan,
+            Self::Listed(object) => Event::Listed(convert(object)?),
+            Self::ListDone => Event::ListDone,
+            Self::Applied(object) => Event::Applied(convert(object)?),
+            Self::Deleted(object) => Event::Deleted(convert(object)?),
+            Self::InTouch => Event::InTouch,
+            Self::OutOfTouch => Event::OutOfTouch,
+            Self::CannotList(error) => Event::CannotList(error),
+        })
+    }
+}
+
+pub struct Watcher<K, S> {
+    api: Api<K>,
+    what: metrics::Watched,
+    labels: Option<String>,
+    send: S,
+}
+
+impl<K: Watched, S: Fn(Event<K>) -> F, F: Future<Output = ()>> Watcher<K, S> {
+    pub fn new(api: Api<K>, what: metrics::Watched, send: S) -> Self {
+        Self { api, what, labels: None, send }
+    }
+
+    pub fn with_labels(self, selector: String) -> Self {
+        Self { labels: Some(selector), ..self }
+    }
+
+    pub async fn run(self) {
+        let (mut version, mut has_listed, mut failures) = (None, false, 0u32);
+        loop {
+            let began = clock::now();
+            let outcome = match &mut version {
+                None => self.list().await.map(|listed| version = Some(listed)),
+                Some(version) => {
+                    let outcome = self.watch(version).await;
+                    if clock::now() - began >= HEALTHY {
+                        failures = 0;
+                    } else if outcome.is_ok() {
+                        failures = failures.saturating_add(1);
+                        tokio::time::sleep(RETRY.jittered(failures)).await;
+                    }
+                    outcome
+                }
+            };
+            has_listed |= version.is_some();
+            let Err(error) = outcome else { continue };
+            failures = failures.saturating_add(1);
+            PROCESS.watch(self.what).set(false);
+            if cannot_resume(&error) {
+                version = None;
+            }
+            if has_listed && error.code() != Some(410) {
+                tracing::warn!(
+                    "the watch of {} is down; serving what was last known: {error}",
+                    self.what.plural()
+                );
+            }
+            (self.send)(if has_listed { Event::OutOfTouch } else { Event::CannotList(error) })
+                .await;
+            tokio::time::sleep(RETRY.jittered(failures)).await;
+        }
+    }
+
+    /// Lists all objects, and returns the version to watch from.
+    async fn list(&self) -> Result<String, ApiError> {
+        (self.send)(Event::ListBegan).await;
+        let params = ListParams { label_selector: self.labels.clone(), ..ListParams::default() };
+        let version =
+            list_pages(&self.api, params, |object| (self.send)(Event::Listed(object))).await?;
+        (self.send)(Event::ListDone).await;
+        Ok(version)
+    }
+
+    async fn watch(&self, version: &mut String) -> Result<(), ApiError> {
+        let seconds = fastrand::u32(WATCH_SECONDS);
+        let params = WatchParams {
+            label_selector: self.labels.clone(),
+            ..WatchParams::default().timeout(seconds)
+        };
+        let events = call(self.api.watch(&params, version)).await?;
+        PROCESS.watch(self.what).set(true);
+        (self.send)(Event::InTouch).await;
+        read_events(events, seconds, version, &self.send).await
+    }
+}
+
+/// Passes on the events of one watch, and keeps `version` at the last of them.
+async fn read_events<K: Watched, F: Future<Output = ()>>(
+    events: impl Stream<Item = kube::Result<WatchEvent<K>>>,
+    seconds: u32,
+    version: &mut String,
+    mut send: impl FnMut(Event<K>) -> F,
+) -> Result<(), ApiError> {
+    let read = async {
+        let mut events = pin!(events);
+        while let Some(event) = events.try_next().await? {
+            let (object, event): (K, fn(K) -> Event<K>) = match event {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    (object, Event::Applied)
+                }
+                WatchEvent::Deleted(object) => (object, Event::Deleted),
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                WatchEvent::Bookmark(bookmark) => {
+                    *version = bookmark.metadata.resource_version;
+                    continue;
+                }
+            };
+            let reached = object.meta().resource_version.clone();
+            send(event(object)).await;
+            if let Some(reached) = reached {
+                *version = reached;
+            }
+        }
+        Ok(())
+    };
+    call_within(Duration::from_secs(seconds.into()) + CALL_TIMEOUT, read).await
+}
+
+/// Sends `input`, if there is one.
+pub async fn deliver<T>(inputs: mpsc::Sender<T>, input: Option<T>) {
+    if let Some(input) = input {
+        // The receiver is gone only when the process is stopping.
+        let _ = inputs.send(input).await;
+    }
+}
+
+/// Shows each change of an object from now on, for as long as one watch lasts.
+pub async fn watch_changes<K: Watched>(
+    api: &Api<K>,
+    labels: &str,
+    mut each: impl FnMut(Event<K>),
+) -> Result<(), ApiError> {
+    let seconds = *WATCH_SECONDS.end();
+    let params = WatchParams::default().labels(labels).timeout(seconds);
+    // A watch at no version, or at "0", is refused by a server whose etcd is not the newest.
+    let cached = call(api.list_metadata(&ListParams::default().labels(labels).match_any())).await?;
+    let mut version = cached.metadata.resource_version.unwrap_or_default();
+    let events = call(api.watch(&params, &version)).await?;
+    let send = |event| {
+        each(event);
+        std::future::ready(())
+    };
+    read_events(events, seconds, &mut version, send).await
+}
+
+/// Lists all pages, and keeps what `keep` makes of each object.
+pub async fn list_where<K: Watched, T>(
+    api: &Api<K>,
+    params: ListParams,
+    keep: impl Fn(K) -> Option<T>,
+) -> Result<Vec<T>, ApiError> {
+    let mut kept = Vec::new();
+    let collect = |object| {
+        kept.extend(keep(object));
+        std::future::ready(())
+    };
+    list_pages(api, params, collect).await?;
+    Ok(kept)
+}
+
+/// Passes on each object of a list, and returns the list's version.
+async fn list_pages<K: Watched, F: Future<Output = ()>>(
+    api: &Api<K>,
+    params: ListParams,
+    mut each: impl FnMut(K) -> F,
+) -> Result<String, ApiError> {
+    let mut params = params.limit(PAGE_SIZE);
+    loop {
+        let page = call_within(PAGE_TIMEOUT, api.list(&params)).await?;
+        for object in page.items {
+            each(object).await;
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(page.metadata.resource_version.unwrap_or_default());
+        }
+    }
+}
+
+/// The version is too old, is ahead of a restored server, or leads to an event that is unreadable.
+fn cannot_resume(error: &ApiError) -> bool {
+    matches!(error.code(), Some(400 | 404 | 410 | 422 | 504))
+        || matches!(error, ApiError::Undecodable(_))
+}

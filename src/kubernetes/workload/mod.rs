@@ -1,0 +1,8 @@
+//! Reads pods and autoscalers, and scales workloads.
+
+mod inspector;
+pub mod pod;
+pub mod scale;
+pub mod scaled_object;
+
+pub use inspector::PodInspector;
