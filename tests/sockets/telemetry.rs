@@ -1,9 +1,67 @@
-//! The access log and traces.
+//! wakegate's own log, the access log and traces.
 
 use crate::support::*;
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const PARENT: &str = "00000000000000b7";
+
+/// Wakes shop and blog, serves each from a probed pod, and lets them sleep. Returns the log's lines.
+async fn log_of_two_wakes(filter: &str) -> Vec<Value> {
+    let api = Api::start();
+    let apps = ["shop", "blog"].map(|name| {
+        let target = json!({"kind": "Deployment", "name": name});
+        api.app(name).activated(json!({"scale": {"target": target, "idleAfter": "200ms"}}))
+    });
+    let gate = api.serve().args(&["--log-format", "json", "--log-level", filter]).ready().await;
+    for app in &apps {
+        let (request, pod) = (gate.get("/").host(&app.host()).spawn(), Pod::listening());
+        app.is_scaled_to(1).await;
+        app.list([pod.starting()]);
+        request.reply().await.assert_from(&pod);
+    }
+    for app in &apps {
+        app.shows("/phase", "Asleep").await;
+    }
+    gate.signal(Signal::TERM);
+    gate.exits_with(0).await;
+    gate.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn the_log_can_follow_one_service() {
+    let lines = log_of_two_wakes("off, [{service=team-a/shop}]=debug").await;
+    for (span, level) in [("wake", "INFO"), ("probe", "DEBUG"), ("sleep", "INFO")] {
+        let span = json!({"name": span, "service": "team-a/shop"});
+        assert!(lines.iter().any(|it| it["span"] == span && it["level"] == level), "{lines:#?}");
+    }
+    let is_of_shop = |line: &Value| line.to_string().contains("team-a/shop");
+    assert!(lines.iter().all(is_of_shop), "{lines:#?}");
+}
+
+#[tokio::test]
+async fn other_services_keep_their_level_and_spans_show_only_on_request() {
+    let of_blog = async |filter| {
+        let mut lines = log_of_two_wakes(filter).await;
+        lines.retain(|line| line["service"] == "team-a/blog");
+        lines
+    };
+    let lines = of_blog("[{service=team-a/shop}]=debug").await;
+    assert!(!lines.is_empty() && lines.iter().all(|it| it["level"] == "INFO"), "{lines:#?}");
+    let lines = of_blog("info,wakegate=debug").await;
+    assert!(lines.iter().any(|line| line["level"] == "DEBUG"), "{lines:#?}");
+    assert!(lines.iter().all(|line| line.get("span").is_none()), "{lines:#?}");
+}
+
+#[tokio::test]
+async fn a_service_directive_that_could_match_nothing_is_refused() {
+    for (filter, cause) in [
+        ("[{service=shop}]=debug", "NAMESPACE/NAME"),
+        ("[{service=team-a/shop}]", "=LEVEL"),
+        ("[{service=team-a/shop}]=loud", "loud"),
+    ] {
+        Launch::new(&["local", "--log-level", filter]).spawn().fails_with(2, cause).await;
+    }
+}
 
 #[tokio::test]
 async fn each_request_is_one_line_of_json_by_the_time_of_exit() {
