@@ -1,4 +1,4 @@
-//! The WebSocket on which Knative's autoscaler hears of load.
+//! The WebSocket that carries load reports to Knative's autoscaler.
 //!
 //! No report is kept for later: an old one would be counted into the second in which it arrived.
 
@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
-use super::ledger::{Arrivals, Ledger, Load};
+use super::concurrency::{ConcurrencyReporter, FirstRequests, Load};
 use crate::clock;
 use crate::metrics::PROCESS;
 use crate::model::{Backoff, Name};
@@ -59,28 +59,28 @@ struct Stat {
     requests: f64,
 }
 
-struct Reporter<'a> {
+struct Client<'a> {
     pod: &'a Name,
-    arrivals: &'a Arrivals,
-    ledger: Ledger,
+    first_requests: &'a FirstRequests,
+    reporter: ConcurrencyReporter,
     reports: Interval,
 }
 
-pub async fn report(address: &str, pod: &Name, arrivals: &Arrivals) -> Infallible {
-    let mut reporter =
-        Reporter { pod, arrivals, ledger: Ledger::default(), reports: every(REPORT_EVERY) };
+pub async fn report(address: &str, pod: &Name, first_requests: &FirstRequests) -> Infallible {
+    let mut client =
+        Client { pod, first_requests, reporter: Default::default(), reports: every(REPORT_EVERY) };
     let (mut failures, mut pause) = (0u32, Duration::ZERO);
     loop {
         let connecting = async {
             sleep(pause).await;
             timeout(CONNECT_TIMEOUT, connect(address)).await.or(Err("no answer in time"))?
         };
-        let cause = match reporter.unheard_until(connecting).await {
+        let cause = match client.discard_until(connecting).await {
             Ok(socket) => {
                 tracing::info!("reporting to the autoscaler at {address}");
                 PROCESS.autoscaler.set(true);
                 let began = clock::now();
-                let Err(cause) = reporter.converse(socket).await;
+                let Err(cause) = client.send_reports(socket).await;
                 failures = if clock::now() - began > REPORT_EVERY { 0 } else { failures };
                 cause
             }
@@ -113,18 +113,18 @@ async fn connect(address: &str) -> Result<Socket, BoxError> {
     Ok(client_async_with_config(format!("ws://{address}/"), stream, Some(config)).await?.0)
 }
 
-impl Reporter<'_> {
+impl Client<'_> {
     async fn next_loads(&mut self) -> Vec<Load> {
         tokio::select! {
-            first = self.arrivals.next() => {
-                first.into_iter().map(|(service, at)| self.ledger.open(service, at)).collect()
+            first = self.first_requests.next() => {
+                first.into_iter().map(|(service, at)| self.reporter.open(service, at)).collect()
             }
-            _ = self.reports.tick() => self.ledger.report(clock::now()),
+            _ = self.reports.tick() => self.reporter.report(clock::now()),
         }
     }
 
-    /// Keeps the books while there is nobody to tell.
-    async fn unheard_until<T>(&mut self, end: impl Future<Output = T>) -> T {
+    /// Goes on counting, and drops the reports, while there is no connection.
+    async fn discard_until<T>(&mut self, end: impl Future<Output = T>) -> T {
         let mut end = pin!(end);
         loop {
             tokio::select! {
@@ -134,10 +134,10 @@ impl Reporter<'_> {
         }
     }
 
-    async fn converse(&mut self, mut socket: Socket) -> Result<Infallible, BoxError> {
+    async fn send_reports(&mut self, mut socket: Socket) -> Result<Infallible, BoxError> {
         let (mut pings, mut heard) = (every(PING_EVERY), clock::now());
         self.reports.reset();
-        let wakes = self.ledger.reopen(heard);
+        let wakes = self.reporter.reopen(heard);
         let mut to_send = self.encode(wakes);
         loop {
             if let Some(message) = to_send {

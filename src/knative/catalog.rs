@@ -1,218 +1,222 @@
-//! Follows Revisions and their slices, and keeps a service in control for each Revision.
+//! Watches Revisions and their EndpointSlices, and keeps a service controller for each Revision.
 //!
 //! A list takes effect only once it is whole, so the last good table serves through any outage.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::Resource;
 use kube::core::DeserializeGuard;
+use kube::{Resource, ResourceExt};
 use tokio::sync::mpsc;
 
-use super::revision::{Digest, Revision};
-use super::scout::{Scout, Scouting};
+use super::error::{Error, allow_retry};
+use super::filter::Activator;
+use super::pod_watcher::{PodWatcher, PodWatches};
+use super::revision::{Revision, RevisionView};
 use super::sidecar::Sidecars;
-use super::slices::{Slices, TYPE_LABEL};
-use super::{Error, Knative, bear_with};
 use crate::clock;
 use crate::control::{Control, Platform, ServiceController};
-use crate::kubernetes::{Cluster, WatchEvent as Event, Watcher, deliver};
+use crate::kubernetes::{
+    Cluster, Facts, Record, ServiceName, SliceFacts, Store, WatchEvent as Event, Watcher, deliver,
+};
 use crate::metrics::Watched;
-use crate::model::{Moment, ProbeMode, ServiceId};
+use crate::model::{EndpointReport, Moment, ProbeMode, ServiceId};
 use crate::tasks::Owned;
 
-/// Events that are taken in before the table of hosts is built anew.
+const TYPE_LABEL: &str = "networking.internal.knative.dev/serviceType";
+const REVISION_LABEL: &str = "serving.knative.dev/revision";
+/// The most events that are applied before the table of hosts is rebuilt.
 const BATCH: usize = 64;
 /// How long an ingress or a node may go on sending callers after the API has stopped listing us.
-const STRAGGLERS: Duration = Duration::from_secs(5);
-
-/// An object's namespace and name, and the object unless it cannot be decoded.
-type Named<T> = (ServiceId, Option<Box<T>>);
+const DELISTING_DELAY: Duration = Duration::from_secs(5);
 
 enum Input {
-    Revision(Event<Named<Revision>>),
-    Slice(Event<Named<EndpointSlice>>),
+    Revision(Event<Record<RevisionView>>),
+    Slice(Event<Record<Slice>>),
+}
+
+/// What is kept of one of a revision's EndpointSlices.
+#[derive(PartialEq)]
+struct Slice {
+    /// Only a private slice lists pods.
+    pods: Box<[EndpointReport]>,
+    /// It is a public one, and sends callers to this activator.
+    leads_here: bool,
 }
 
 struct Entry {
-    digest: Digest,
+    view: Arc<RevisionView>,
     controller: Arc<ServiceController>,
     sidecars: Arc<Sidecars>,
-    _scout: Option<Owned>,
+    _pod_watcher: Option<Owned>,
 }
 
-pub struct Catalog<'a> {
-    knative: &'a Knative,
-    cluster: Arc<Cluster>,
+struct Catalog<'a> {
+    cluster: &'a Arc<Cluster>,
     control: &'a Control,
-    scouting: Arc<Scouting>,
-    revisions: HashMap<ServiceId, Entry>,
-    slices: Slices,
-    /// What the lists under way have brought so far.
-    listed_revisions: HashMap<ServiceId, Option<Digest>>,
-    listed_slices: Slices,
-    has_revisions: bool,
-    has_slices: bool,
+    pod_watches: Arc<PodWatches>,
+    revisions: Store<RevisionView>,
+    slices: Store<Slice>,
+    entries: HashMap<ServiceName, Entry>,
+    leading_here: HashSet<ServiceName>,
     routes_are_stale: bool,
 }
 
-impl<'a> Catalog<'a> {
-    pub fn new(knative: &'a Knative, cluster: Arc<Cluster>, control: &'a Control) -> Self {
-        Self {
-            knative,
-            cluster,
-            control,
-            scouting: Arc::new(Scouting::new(knative.settings.replica.peer_address.ip())),
-            revisions: HashMap::new(),
-            slices: Slices::default(),
-            listed_revisions: HashMap::new(),
-            listed_slices: Slices::default(),
-            has_revisions: false,
-            has_slices: false,
-            routes_are_stale: false,
-        }
+/// Runs the catalog of the activator at `here`. It ends only if a first list is refused.
+pub async fn run(
+    activator: &Activator,
+    cluster: &Arc<Cluster>,
+    control: &Control,
+    here: IpAddr,
+    queue_size: NonZeroU32,
+) -> Result<(), Error> {
+    let (sender, mut inputs) = mpsc::channel(BATCH);
+    let other_sender = sender.clone();
+    let revisions = Watcher::new(cluster.api(None), Watched::Revisions, move |event| {
+        let event = event.filter_map(|it| record(it, |it: Revision| it.view(queue_size)));
+        deliver(sender.clone(), event.map(Input::Revision))
+    });
+    let slices = Watcher::new(cluster.api(None), Watched::EndpointSlices, move |event| {
+        let event = event.filter_map(|it| slice_record(it, here));
+        deliver(other_sender.clone(), event.map(Input::Slice))
+    });
+    let _watches = [
+        control.tasks().spawn_owned("watch", revisions.run()),
+        control.tasks().spawn_owned("watch", slices.with_labels(TYPE_LABEL.into()).run()),
+    ];
+    let mut catalog = Catalog {
+        cluster,
+        control,
+        pod_watches: Arc::new(PodWatches::new(here)),
+        revisions: Store::of_all(),
+        slices: Store::of_all(),
+        entries: HashMap::new(),
+        leading_here: HashSet::new(),
+        routes_are_stale: false,
+    };
+    let mut batch = Vec::new();
+    while inputs.recv_many(&mut batch, BATCH).await > 0 {
+        batch.drain(..).try_for_each(|input| catalog.apply(input))?;
+        catalog.publish(activator);
     }
+    std::future::pending().await
+}
 
-    /// Ends only if a first list is refused.
-    pub async fn follow(mut self) -> Error {
-        let (sender, mut inputs) = mpsc::channel(BATCH);
-        let other_sender = sender.clone();
-        let revisions = Watcher::new(self.cluster.api(None), Watched::Revisions, move |event| {
-            deliver(sender.clone(), event.filter_map(named).map(Input::Revision))
-        });
-        let slices = Watcher::new(self.cluster.api(None), Watched::EndpointSlices, move |event| {
-            deliver(other_sender.clone(), event.filter_map(named).map(Input::Slice))
-        });
-        let _watches = [
-            self.control.tasks().spawn_owned("watch", revisions.run()),
-            self.control.tasks().spawn_owned("watch", slices.with_labels(TYPE_LABEL.into()).run()),
-        ];
-        let mut batch = Vec::new();
-        loop {
-            if inputs.recv_many(&mut batch, BATCH).await == 0 {
-                return std::future::pending().await;
+impl Catalog<'_> {
+    fn apply(&mut self, input: Input) -> Result<(), Error> {
+        match input {
+            Input::Revision(Event::CannotList(error)) if error.code() == Some(404) => {
+                return Err(Error::NoKnative);
             }
-            let taken_in = batch.drain(..).try_for_each(|input| match input {
-                Input::Revision(event) => self.take_in_revision(event),
-                Input::Slice(event) => self.take_in_slice(event),
-            });
-            match taken_in {
-                Ok(()) => self.publish(),
-                Err(error) => return error,
+            Input::Revision(Event::CannotList(error)) | Input::Slice(Event::CannotList(error)) => {
+                allow_retry(error, self.cluster)?
             }
-        }
-    }
-
-    fn take_in_revision(&mut self, event: Event<Named<Revision>>) -> Result<(), Error> {
-        let queue_size = self.knative.settings.queue_size;
-        let digest = |revision: Option<Box<Revision>>| Some(revision?.digest(queue_size));
-        match event {
-            Event::ListBegan => self.listed_revisions.clear(),
-            Event::Listed((id, revision)) => _ = self.listed_revisions.insert(id, digest(revision)),
-            Event::ListDone => {
-                let listed = std::mem::take(&mut self.listed_revisions);
-                let gone = self.revisions.keys().filter(|id| !listed.contains_key(id)).cloned();
-                gone.collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
-                listed.into_iter().for_each(|(id, digest)| self.apply(id, digest));
-                self.has_revisions = true;
+            Input::Revision(event) => {
+                self.revisions.apply(event).iter().for_each(|it| self.sync_revision(it))
             }
-            Event::Applied((id, revision)) => self.apply(id, digest(revision)),
-            Event::Deleted((id, _)) => self.remove(&id),
-            Event::InTouch | Event::OutOfTouch => {}
-            Event::CannotList(error) if error.code() == Some(404) => return Err(Error::NoKnative),
-            Event::CannotList(error) => bear_with(error, &self.cluster)?,
-        }
-        Ok(())
-    }
-
-    fn take_in_slice(&mut self, event: Event<Named<EndpointSlice>>) -> Result<(), Error> {
-        let here = self.knative.settings.replica.peer_address.ip();
-        let mut changed = Vec::new();
-        match event {
-            Event::ListBegan => self.listed_slices = Slices::default(),
-            Event::Listed((id, Some(slice))) => _ = self.listed_slices.put(id, *slice, here),
-            Event::ListDone => {
-                self.slices = std::mem::take(&mut self.listed_slices);
-                changed.extend(self.revisions.keys().cloned());
-                self.has_slices = true;
-            }
-            Event::Applied((id, Some(slice))) => changed = self.slices.put(id, *slice, here),
-            Event::Listed((_, None)) | Event::Applied((_, None)) => {}
-            Event::Deleted((id, _)) => changed.extend(self.slices.remove(&id)),
-            Event::InTouch => self.control.set_stale(false),
-            Event::OutOfTouch => self.control.set_stale(true),
-            Event::CannotList(error) => bear_with(error, &self.cluster)?,
-        }
-        for id in changed {
-            if let Some(Entry { controller, .. }) = self.revisions.get(&id) {
-                controller.observe(self.slices.pods_of(&id));
+            Input::Slice(Event::InTouch) => self.control.set_stale(false),
+            Input::Slice(Event::OutOfTouch) => self.control.set_stale(true),
+            Input::Slice(event) => {
+                self.slices.apply(event).iter().for_each(|it| self.sync_slices(it))
             }
         }
         Ok(())
     }
 
-    /// A Revision that cannot be decoded goes on as it was.
-    fn apply(&mut self, id: ServiceId, digest: Option<Digest>) {
-        let Some(digest) = digest else { return };
-        let (controller, sidecars) = match self.revisions.get(&id) {
-            Some(known) if known.digest == digest => return,
+    /// Starts, reconfigures or stops a revision's controller.
+    fn sync_revision(&mut self, name: &ServiceName) {
+        let id = service_id(name);
+        let Some(view) = self.revisions.get(name).and_then(|it| it.views().next()).cloned() else {
+            self.revisions.forget(name);
+            self.routes_are_stale |= self.entries.remove(name).is_some();
+            return self.control.remove(&id);
+        };
+        let (controller, sidecars) = match self.entries.get(name) {
+            Some(known) if known.view == view => return,
             Some(known) => {
-                known.controller.configure(digest.spec.clone());
-                self.routes_are_stale |= known.digest.spec.port != digest.spec.port;
+                known.controller.configure(view.spec.clone());
+                self.routes_are_stale |= known.view.spec.port != view.spec.port;
                 (known.controller.clone(), known.sidecars.clone())
             }
             None => {
                 let sidecars = Arc::new(Sidecars::new(self.cluster.clone(), id.namespace.clone()));
                 self.routes_are_stale = true;
-                let platform = Platform::new(sidecars.clone());
-                (self.control.add(id.clone(), digest.spec.clone(), platform), sidecars)
+                (self.control.add(id, view.spec.clone(), Platform::new(sidecars.clone())), sidecars)
             }
         };
-        controller.observe(self.slices.pods_of(&id));
-        let is_probed = digest.spec.probe.mode != ProbeMode::Never;
-        let _scout = digest.uid.clone().filter(|_| is_probed).map(|revision_uid| {
-            let scout = Scout {
-                scouting: self.scouting.clone(),
-                controller: controller.clone(),
-                sidecars: sidecars.clone(),
-                revision_uid,
-                port: digest.spec.port.name.clone(),
-            };
-            self.control.tasks().spawn_owned("scout", scout.run())
+        let is_probed = view.spec.probe.mode != ProbeMode::Never;
+        let _pod_watcher = view.uid.clone().filter(|_| is_probed).map(|revision_uid| {
+            let (controller, sidecars) = (controller.clone(), sidecars.clone());
+            let (watches, port) = (self.pod_watches.clone(), view.spec.port.name.clone());
+            let watcher = PodWatcher { watches, controller, sidecars, revision_uid, port };
+            self.control.tasks().spawn_owned("pod watcher", watcher.run())
         });
-        self.revisions.insert(id, Entry { digest, controller, sidecars, _scout });
+        self.entries.insert(name.clone(), Entry { view, controller, sidecars, _pod_watcher });
+        self.sync_slices(name);
     }
 
-    fn remove(&mut self, id: &ServiceId) {
-        self.control.remove(id);
-        self.routes_are_stale |= self.revisions.remove(id).is_some();
-    }
-
-    fn publish(&mut self) {
-        let Knative { activator, listed_until, .. } = self.knative;
-        if std::mem::take(&mut self.routes_are_stale) {
-            let routes = self.revisions.iter();
-            self.control
-                .route(routes.map(|(id, entry)| (activator.host_of(id), &*entry.controller)));
+    /// Passes a revision's pods to its controller, and notes whether its callers are sent here.
+    fn sync_slices(&mut self, name: &ServiceName) {
+        let slices = || self.slices.get(name).into_iter().flat_map(|group| group.views());
+        if let Some(entry) = self.entries.get(name) {
+            entry.controller.observe(slices().flat_map(|slice| &slice.pods));
         }
-        listed_until.set(match self.slices.lead_here() {
-            true => Moment::NEVER,
-            false => listed_until.get().min(clock::now() + STRAGGLERS),
+        match slices().any(|slice| slice.leads_here) {
+            true => self.leading_here.insert(name.clone()),
+            false => self.leading_here.remove(name),
+        };
+        if slices().count() == 0 {
+            self.slices.forget(name);
+        }
+    }
+
+    fn publish(&mut self, activator: &Activator) {
+        if std::mem::take(&mut self.routes_are_stale) {
+            let all = self.entries.values().map(|entry| &*entry.controller);
+            self.control.route(all.map(|it| (activator.host_of(&it.service.id), it)));
+        }
+        activator.listed_until.set(match self.leading_here.is_empty() {
+            true => activator.listed_until.get().min(clock::now() + DELISTING_DELAY),
+            false => Moment::NEVER,
         });
-        if self.has_revisions && self.has_slices {
+        if self.revisions.has_listed && self.slices.has_listed {
             self.control.mark_synced();
         }
     }
 }
 
-fn named<K: Resource<DynamicType = ()>>(object: DeserializeGuard<K>) -> Option<Named<K>> {
-    let metadata = object.meta();
-    let (namespace, name) = metadata.namespace.as_ref().zip(metadata.name.as_ref())?;
-    let id = ServiceId { namespace: namespace.parse().ok()?, name: name.parse().ok()? };
-    let object = object.0.inspect_err(|bad| {
-        tracing::warn!("cannot decode {} {id}: {}", K::kind(&()), bad.error);
+fn service_id(name: &ServiceName) -> ServiceId {
+    ServiceId { namespace: name.namespace.clone(), name: name.name.clone() }
+}
+
+/// Files an object under its own name. One that cannot be decoded goes on as it was.
+fn record<K: Resource<DynamicType = ()>, V>(
+    object: DeserializeGuard<K>,
+    view: impl FnOnce(K) -> V,
+) -> Option<Record<V>> {
+    let (namespace, name) = (object.namespace()?, object.name_any());
+    let view = object.0.map(view).map_err(|bad| bad.error).inspect_err(|error| {
+        tracing::warn!("cannot decode {} {namespace}/{name}: {error}", K::kind(&()));
     });
-    Some((id, object.ok().map(Box::new)))
+    Some(Record {
+        namespace: namespace.parse().ok()?,
+        service: name.parse().ok(),
+        name: name.into(),
+        view,
+    })
+}
+
+/// Files a slice under its revision's name, if it has one.
+fn slice_record(slice: DeserializeGuard<EndpointSlice>, here: IpAddr) -> Option<Record<Slice>> {
+    let revision = slice.labels().get(REVISION_LABEL).and_then(|name| name.parse().ok());
+    let is_private = slice.labels().get(TYPE_LABEL).is_some_and(|it| it == "Private");
+    let record = record(slice, |slice| match SliceFacts::of(slice).endpoints {
+        pods if is_private && revision.is_some() => Slice { pods, leads_here: false },
+        all => Slice { pods: Box::default(), leads_here: all.iter().any(|it| it.address == here) },
+    })?;
+    Some(Record { service: revision.or(record.service), ..record })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::uri::Authority;
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::{Error, bear_with};
+use super::error::{Error, allow_retry};
 use crate::kubernetes::{Cluster, call};
 use crate::model::{Backoff, Name};
 
@@ -44,7 +44,7 @@ pub async fn check_network(cluster: &Cluster, home: &Name) -> Result<(), Error> 
                 tracing::warn!("{home} has no config-network, so Knative's defaults are assumed");
                 return Ok(());
             }
-            Err(error) => bear_with(error, cluster)?,
+            Err(error) => allow_retry(error, cluster)?,
         }
         failures = failures.saturating_add(1);
         tokio::time::sleep(RETRY.jittered(failures)).await;
@@ -56,10 +56,8 @@ fn check(network: &BTreeMap<String, String>) -> Result<(), Error> {
         let value = network.get(*key)?.trim();
         ways_on.iter().any(|on| on.eq_ignore_ascii_case(value)).then(|| format!("`{key}: {value}`"))
     });
-    match in_force.collect::<Vec<_>>() {
-        none if none.is_empty() => Ok(()),
-        some => Err(Error::Unsupported(some.join(" and "))),
-    }
+    let in_force = in_force.collect::<Vec<_>>().join(" and ");
+    if in_force.is_empty() { Ok(()) } else { Err(Error::Unsupported(in_force)) }
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use http::header::{HOST, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri};
 
-use super::ledger::Arrivals;
+use super::concurrency::FirstRequests;
+use crate::clock::AtomicMoment;
 use crate::model::{HostPattern, Moment, ServiceId};
 use crate::pool::{Route, Service};
 use crate::proxy::Filter;
@@ -21,9 +22,12 @@ const ORIGINAL_HOST: HeaderName = HeaderName::from_static("k-original-host");
 /// Without it the sidecar reports the request too, and the autoscaler counts it twice.
 const PROXY_REQUEST: HeaderName = HeaderName::from_static("k-proxy-request");
 
+#[derive(Default)]
 pub struct Activator {
     pub domain: String,
-    pub arrivals: Arrivals,
+    pub first_requests: FirstRequests,
+    /// Until when Knative's Services may send callers here.
+    pub listed_until: AtomicMoment,
 }
 
 impl Activator {
@@ -76,7 +80,7 @@ impl Filter for Activator {
     }
 
     fn first_request(&self, service: &Arc<Service>, arrived: Moment) {
-        self.arrivals.note(service, arrived);
+        self.first_requests.push(service, arrived);
     }
 
     fn rewrite(&self, Parts { uri, headers, .. }: &mut Parts) {

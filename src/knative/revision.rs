@@ -1,18 +1,15 @@
 //! Knative's Revision, cut down to what its activator needs, and what it means as a service.
 
-use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use kube::Resource;
+use k8s_openapi::api::core::v1::Container;
 use kube::api::ObjectMeta;
-use kube::core::NamespaceResourceScope;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::model::{Policy, Port, ProbeMode, ProbePolicy, Protocol, ServiceSpec, Timeout};
 
-/// For a Revision that Knative's webhook has not given a `timeoutSeconds`.
+/// The timeout of a Revision that Knative's webhook has not given a `timeoutSeconds`.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Deserialize)]
@@ -32,34 +29,16 @@ struct Spec {
     containers: Option<Vec<Container>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Container {
-    ports: Option<Vec<ContainerPort>>,
-    readiness_probe: Option<Probe>,
-    startup_probe: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct ContainerPort {
-    name: Option<String>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Probe {
-    exec: Option<IgnoredAny>,
-}
-
 /// All that is kept of a Revision.
 #[derive(PartialEq)]
-pub struct Digest {
+pub struct RevisionView {
     pub spec: ServiceSpec,
     pub uid: Option<String>,
 }
 
 impl Revision {
-    pub fn digest(self, queue_size: NonZeroU32) -> Digest {
-        let mode = match self.containers().any(Container::is_probed_by_kubelet) {
+    pub fn view(self, queue_size: NonZeroU32) -> RevisionView {
+        let mode = match self.containers().any(is_probed_by_kubelet) {
             true => ProbeMode::Never,
             false => ProbeMode::Auto,
         };
@@ -68,7 +47,7 @@ impl Revision {
             probe: ProbePolicy { mode, path: None },
             ..ServiceSpec::of(self.port())
         };
-        Digest { spec, uid: self.metadata.uid }
+        RevisionView { spec, uid: self.metadata.uid }
     }
 
     fn containers(&self) -> impl Iterator<Item = &Container> {
@@ -105,39 +84,29 @@ impl Spec {
     }
 }
 
-impl Container {
-    /// The sidecar runs every other kind of probe, and so can speak for the pod.
-    fn is_probed_by_kubelet(&self) -> bool {
-        self.startup_probe.is_some()
-            || self.readiness_probe.as_ref().is_some_and(|probe| probe.exec.is_some())
-    }
+/// Whether only the kubelet can tell that the container is ready. The sidecar runs every other probe.
+fn is_probed_by_kubelet(container: &Container) -> bool {
+    container.startup_probe.is_some()
+        || container.readiness_probe.as_ref().is_some_and(|probe| probe.exec.is_some())
 }
 
-impl Resource for Revision {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
+impl k8s_openapi::Resource for Revision {
+    const API_VERSION: &str = "serving.knative.dev/v1";
+    const GROUP: &str = "serving.knative.dev";
+    const KIND: &str = "Revision";
+    const VERSION: &str = "v1";
+    const URL_PATH_SEGMENT: &str = "revisions";
+    type Scope = k8s_openapi::NamespaceResourceScope;
+}
 
-    fn kind(_: &()) -> Cow<'_, str> {
-        "Revision".into()
-    }
+impl k8s_openapi::Metadata for Revision {
+    type Ty = ObjectMeta;
 
-    fn group(_: &()) -> Cow<'_, str> {
-        "serving.knative.dev".into()
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        "revisions".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
+    fn metadata(&self) -> &ObjectMeta {
         &self.metadata
     }
 
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
     }
 }

@@ -17,7 +17,7 @@ use crate::control::{CallError, Candidate, EndpointSource, Inspection};
 use crate::kubernetes::{Cluster, fetch_pod, inspect_pod_by};
 use crate::model::{Check, EndpointId, HttpCheck, Moment, Name, Probe, ProbePlan, Scheme};
 
-/// The sidecar holds a probe for up to 10 s while it polls the app, and answers as soon as it can.
+/// Longer than the 10 s for which the sidecar holds a probe while it polls the app.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(12);
 const NAME: &str = "queue";
 /// How long a Pod that a watch brought is as good as one that is read now.
@@ -26,32 +26,32 @@ const FRESH: Duration = Duration::from_secs(1);
 pub struct Sidecars {
     pub cluster: Arc<Cluster>,
     pub namespace: Name,
-    /// The pods that were just seen to be new, and when.
-    sightings: Mutex<HashMap<EndpointId, (Moment, Box<ProbePlan>)>>,
+    /// The probe plans of pods that a watch has just shown to be new, and when it did.
+    plans: Mutex<HashMap<EndpointId, (Moment, Box<ProbePlan>)>>,
 }
 
 impl Sidecars {
     pub fn new(cluster: Arc<Cluster>, namespace: Name) -> Self {
-        Self { cluster, namespace, sightings: Mutex::default() }
+        Self { cluster, namespace, plans: Mutex::default() }
     }
 
-    /// Takes in a pod as it is now, with its port, or that it is gone. Returns whether it may be
-    /// probed, in which case its next inspection needs no call.
-    pub fn sight(&self, id: &EndpointId, pod: Option<(&Pod, u16)>) -> bool {
-        let (now, mut sightings) = (clock::now(), self.sightings.lock());
-        sightings.retain(|other, (seen, _)| other != id && now < *seen + FRESH);
+    /// Records a pod and its port, or that it is gone. Returns whether it may be probed, in which
+    /// case its next inspection needs no call.
+    pub fn update(&self, id: &EndpointId, pod: Option<(&Pod, u16)>) -> bool {
+        let (now, mut plans) = (clock::now(), self.plans.lock());
+        plans.retain(|other, (seen, _)| other != id && now < *seen + FRESH);
         let inspection = pod.map(|(pod, port)| inspect_pod_by(probe(port), pod));
         let Some(Inspection::Probe(plan)) = inspection else { return false };
-        sightings.insert(id.clone(), (now, plan));
+        plans.insert(id.clone(), (now, plan));
         true
     }
 
-    pub fn forget_sightings(&self) {
-        *self.sightings.lock() = HashMap::new();
+    pub fn clear_plans(&self) {
+        *self.plans.lock() = HashMap::new();
     }
 
-    fn take_sighting(&self, candidate: &Candidate) -> Option<Box<ProbePlan>> {
-        let (seen, plan) = self.sightings.lock().remove(&candidate.id)?;
+    fn take_plan(&self, candidate: &Candidate) -> Option<Box<ProbePlan>> {
+        let (seen, plan) = self.plans.lock().remove(&candidate.id)?;
         (clock::now() < seen + FRESH && plan.readiness.check.port() == candidate.port)
             .then_some(plan)
     }
@@ -63,7 +63,7 @@ impl EndpointSource for Sidecars {
         let EndpointId::Pod(wanted) = &candidate.id else {
             return Ok(Inspection::Never("it names no pod"));
         };
-        if let Some(plan) = self.take_sighting(candidate) {
+        if let Some(plan) = self.take_plan(candidate) {
             return Ok(Inspection::Probe(plan));
         }
         Ok(match fetch_pod(&self.cluster, &self.namespace, wanted).await? {
@@ -73,7 +73,7 @@ impl EndpointSource for Sidecars {
     }
 }
 
-/// Without both headers the sidecar would pass the request on to the app.
+/// The sidecar's probe. Without both headers it would pass the request on to the app.
 fn probe(port: u16) -> Probe {
     let headers = HeaderMap::from_iter([
         (NETWORK_PROBE, HeaderValue::from_static(NAME)),

@@ -2,7 +2,7 @@
 //!
 //! A pod's address is in its Pod a moment before it is in a slice, and the same event shows that
 //! it has never been ready. So a cold start waits for no controller, and for no call of ours.
-//! Until a slice lists the pod, the watch stays open and answers for it.
+//! Until a slice lists the pod, the watch stays open to withdraw it if need be.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -27,26 +27,26 @@ const UID_LABEL: &str = "serving.knative.dev/revisionUID";
 const SIDECAR_PORT: &str = "queue-port";
 /// Each takes a connection to the API server.
 const MAX_WATCHES: usize = 32;
-/// For what wakes nobody: the end of a wait, or the loss of the last pod during one.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
-/// After a watch that ended before the wait did.
+/// How often to check for the end of a wait, or the loss of the last pod. Neither is notified.
+const POLL_EVERY: Duration = Duration::from_millis(250);
+/// The pause after a watch that ended before the wait did.
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// What the scouts of all revisions share.
-pub struct Scouting {
-    watches: Semaphore,
+/// What the pod watchers of all revisions share.
+pub struct PodWatches {
+    permits: Semaphore,
     has_warned: AtomicBool,
     /// This activator is on loopback, so its pods are there too.
     is_on_loopback: bool,
 }
 
-impl Scouting {
+impl PodWatches {
     pub fn new(here: IpAddr) -> Self {
-        let (watches, is_on_loopback) = (Semaphore::new(MAX_WATCHES), here.is_loopback());
-        Self { watches, has_warned: AtomicBool::new(false), is_on_loopback }
+        let (permits, is_on_loopback) = (Semaphore::new(MAX_WATCHES), here.is_loopback());
+        Self { permits, has_warned: AtomicBool::new(false), is_on_loopback }
     }
 
-    /// Says it once, until a watch has worked.
+    /// Logs a failure once, until a watch has worked.
     fn warn(&self, error: &ApiError) {
         if !self.has_warned.swap(true, Relaxed) {
             let is_forbidden = error.code() == Some(403);
@@ -68,31 +68,31 @@ impl Scouting {
     }
 }
 
-pub struct Scout {
-    pub scouting: Arc<Scouting>,
+pub struct PodWatcher {
+    pub watches: Arc<PodWatches>,
     pub controller: Arc<ServiceController>,
     pub sidecars: Arc<Sidecars>,
     pub revision_uid: String,
     pub port: PortName,
 }
 
-/// One watch. When it ends, it takes back the pods that no slice lists yet.
+/// One watch. When it ends, it withdraws the pods that no slice lists yet.
 struct Watch<'a> {
-    scout: &'a Scout,
-    vouched_for: Mutex<HashMap<EndpointId, IpAddr>>,
+    watcher: &'a PodWatcher,
+    announced: Mutex<HashMap<EndpointId, IpAddr>>,
 }
 
-impl Scout {
+impl PodWatcher {
     pub async fn run(self) {
         loop {
-            let demand = self.controller.service.next_waiter();
+            let held = self.controller.service.next_waiter();
             if self.is_needed() {
                 // Boxed, since most revisions are not being woken.
-                Box::pin(Watch { scout: &self, vouched_for: Mutex::default() }.run()).await;
+                Box::pin(Watch { watcher: &self, announced: Mutex::default() }.run()).await;
             } else if self.controller.service.waiting() > 0 {
-                tokio::time::sleep(LOOK_AGAIN).await;
+                tokio::time::sleep(POLL_EVERY).await;
             } else {
-                demand.await;
+                held.await;
             }
         }
     }
@@ -104,59 +104,58 @@ impl Scout {
 
 impl Watch<'_> {
     async fn run(self) {
-        let Scout { scouting, controller, sidecars, revision_uid, .. } = self.scout;
+        let PodWatcher { watches, controller, sidecars, revision_uid, .. } = self.watcher;
         let follow = async {
-            let _turn = scouting.watches.acquire().await;
+            let _permit = watches.permits.acquire().await;
             let pods = sidecars.cluster.api(Some(&sidecars.namespace));
             let labels = format!("{UID_LABEL}={revision_uid}");
-            watch_changes(&pods, &labels, |event| _ = self.take_in(event)).await
+            watch_changes(&pods, &labels, |event| _ = self.apply(event)).await
         };
-        let awaits_slice =
-            || self.vouched_for.lock().keys().any(|id| controller.is_unconfirmed(id));
+        let awaits_slice = || self.announced.lock().keys().any(|id| controller.is_unconfirmed(id));
         let done = async {
-            while self.scout.is_needed() || awaits_slice() {
-                tokio::time::sleep(LOOK_AGAIN).await;
+            while self.watcher.is_needed() || awaits_slice() {
+                tokio::time::sleep(POLL_EVERY).await;
             }
         };
         tokio::select! {
             () = done => return,
-            outcome = follow => outcome.unwrap_or_else(|error| scouting.warn(&error)),
+            outcome = follow => outcome.unwrap_or_else(|error| watches.warn(&error)),
         }
         drop(self);
         tokio::time::sleep(PAUSE).await;
     }
 
-    fn take_in(&self, event: WatchEvent<Pod>) -> Option<()> {
-        let Scout { scouting, controller, sidecars, port: port_name, .. } = self.scout;
-        scouting.has_warned.store(false, Relaxed);
+    fn apply(&self, event: WatchEvent<Pod>) -> Option<()> {
+        let PodWatcher { watches, controller, sidecars, port: port_name, .. } = self.watcher;
+        watches.has_warned.store(false, Relaxed);
         let (pod, place) = match &event {
-            WatchEvent::Applied(pod) => (pod, scouting.locate(pod)),
+            WatchEvent::Applied(pod) => (pod, watches.locate(pod)),
             WatchEvent::Deleted(pod) => (pod, None),
             _ => return None,
         };
         let (uid, name) = pod.metadata.uid.as_deref().zip(pod.metadata.name.as_ref())?;
         let id = EndpointId::Pod(Arc::new(PodRef { uid: uid.into(), name: name.parse().ok()? }));
-        let is_new = sidecars.sight(&id, place.map(|(_, port)| (pod, port)));
+        let is_new = sidecars.update(&id, place.map(|(_, port)| (pod, port)));
         let place = place.filter(|_| is_new || is_pod_ready(pod));
 
-        let mut vouched_for = self.vouched_for.lock();
-        if vouched_for.get(&id).is_some_and(|known| place.is_none_or(|(now, _)| now != *known)) {
-            vouched_for.remove(&id);
+        let mut announced = self.announced.lock();
+        if announced.get(&id).is_some_and(|known| place.is_none_or(|(now, _)| now != *known)) {
+            announced.remove(&id);
             controller.withdraw(&id);
         }
         let (address, port) = place.filter(|_| is_new)?;
         let ports = [(port_name.clone(), port)].into();
         // If a slice has another pod at that address, the slices will settle it.
         controller.expect(&id, Location { addresses: [address].into(), ports }).ok()?;
-        vouched_for.insert(id, address);
+        announced.insert(id, address);
         Some(())
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        self.vouched_for.get_mut().keys().for_each(|id| self.scout.controller.withdraw(id));
-        self.scout.sidecars.forget_sightings();
+        self.announced.get_mut().keys().for_each(|id| self.watcher.controller.withdraw(id));
+        self.watcher.sidecars.clear_plans();
     }
 }
 
@@ -168,12 +167,12 @@ mod tests {
 
     #[test]
     fn no_address_is_taken_that_a_slice_could_not_hold() {
-        let scouting = Scouting::new([10, 0, 0, 1].into());
+        let watches = PodWatches::new([10, 0, 0, 1].into());
         let locate = |address: &str| {
             let ports = json!([{"name": "queue-port", "containerPort": 8012}]);
             let spec = json!({"containers": [{"name": "app"}, {"name": "queue", "ports": ports}]});
             let pod = json!({"spec": spec, "status": {"podIP": address}});
-            scouting.locate(&serde_json::from_value(pod).unwrap())
+            watches.locate(&serde_json::from_value(pod).unwrap())
         };
         assert_eq!(locate("10.0.0.2"), Some(([10, 0, 0, 2].into(), 8012)));
         for address in ["127.0.0.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.0.7", ""] {
