@@ -23,7 +23,7 @@ pub enum TaskFailure {
     Panicked { task: &'static str, message: String },
 }
 
-/// Stops its task when dropped.
+/// A handle that stops its task when dropped.
 pub type Owned = AbortOnDropHandle<()>;
 
 #[derive(Clone, Default)]

@@ -24,7 +24,6 @@ use tokio::sync::{broadcast, watch};
 
 pub use controller::ServiceController;
 pub use demand::{Demand, WakeSignal};
-pub use platform::EventReason as Happening;
 pub use platform::{
     CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
     Scale, ScaledObject, StatusSink, WorkloadScaler,

@@ -113,6 +113,7 @@ pub struct Candidate {
     pub announced_at: Option<Moment>,
 }
 
+/// Whether an endpoint may be probed, and else why not.
 #[derive(Debug, PartialEq)]
 pub enum Inspection {
     Probe(Box<ProbePlan>),
@@ -122,6 +123,7 @@ pub enum Inspection {
     Never(&'static str),
 }
 
+/// A reading of a workload's count.
 #[derive(Clone, Debug, Default)]
 pub struct Scale {
     pub replicas: u32,
@@ -141,6 +143,7 @@ pub struct ScaledObject {
     pub defect: Option<String>,
 }
 
+/// Why a call to the platform failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     /// It will fail again until someone acts.

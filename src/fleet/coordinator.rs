@@ -5,31 +5,35 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::quota::{self, Holder};
+use super::roster::{FAILOVER, Roster, TENURE};
 use super::wire::{Report, ToLeader, ToMember};
-use super::{FAILOVER, Fleet, Roster, TENURE};
-use crate::control::PeerUsage;
+use crate::clock::{self, AtomicMoment};
+use crate::control::{Control, PeerUsage};
 use crate::model::{Moment, Name, RequestSamples, ServiceId};
 
-/// News of a replica that is older than this may be from before it turned to another leader. With
+/// A report of a replica that is older than this may be from before it turned to another leader. With
 /// [`TENURE`] on top, it is still short of [`FAILOVER`].
 const FRESH: Duration = Duration::from_secs(2);
 
 pub struct Coordinator {
     members: BTreeMap<Name, Member>,
-    services: HashMap<ServiceId, BTreeMap<Name, Box<Standing>>>,
-    /// The services that requests were waiting for when they were last reviewed.
+    services: HashMap<ServiceId, BTreeMap<Name, Box<Part>>>,
+    /// The services that requests were waiting for when they were last reconciled.
     contended: BTreeSet<ServiceId>,
-    /// The former leader, and its last sign of life.
+    /// The former leader, and when it was last known to be alive.
     predecessor: Option<(Name, Moment)>,
     me: Name,
+    control: Arc<Control>,
+    leads_until: Arc<AtomicMoment>,
     complete_since: Option<Moment>,
     /// The live replicas, as fronts should see them.
-    live: Vec<Live>,
+    live: Vec<LivePeer>,
     has_new_listeners: bool,
     last_tick: Moment,
     /// Numbers sessions, grants and rounds.
@@ -38,12 +42,12 @@ pub struct Coordinator {
 
 struct Member {
     session: Option<Session>,
-    knowledge: Knowledge,
+    status: Status,
     heard: Moment,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Knowledge {
+enum Status {
     /// It may hold any slot.
     Unknown,
     Reported,
@@ -63,26 +67,26 @@ struct Session {
 
 /// One replica's part in one service.
 #[derive(Default)]
-struct Standing {
+struct Part {
     holder: Holder,
     listeners: Vec<u16>,
 }
 
 #[derive(PartialEq)]
-struct Live {
+struct LivePeer {
     name: Name,
     address: IpAddr,
     is_leaving: bool,
-    knowledge: Knowledge,
+    status: Status,
 }
 
 impl Member {
-    fn is_in_touch(&self) -> bool {
-        self.session.is_some() && self.knowledge == Knowledge::Reported
+    fn is_reporting(&self) -> bool {
+        self.session.is_some() && self.status == Status::Reported
     }
 
     fn follows(&self, now: Moment) -> bool {
-        self.is_in_touch() && self.session.as_ref().is_some_and(|it| now < it.followed_at + FRESH)
+        self.is_reporting() && self.session.as_ref().is_some_and(|it| now < it.followed_at + FRESH)
     }
 
     fn send(&mut self, message: ToMember) {
@@ -91,13 +95,20 @@ impl Member {
 }
 
 impl Coordinator {
-    pub fn new(me: Name, predecessor: Option<(Name, Moment)>) -> Self {
+    pub fn new(
+        me: Name,
+        control: Arc<Control>,
+        leads_until: Arc<AtomicMoment>,
+        predecessor: Option<(Name, Moment)>,
+    ) -> Self {
         Self {
             members: BTreeMap::new(),
             services: HashMap::new(),
             contended: BTreeSet::new(),
             predecessor,
             me,
+            control,
+            leads_until,
             complete_since: None,
             live: Vec::new(),
             has_new_listeners: false,
@@ -106,7 +117,7 @@ impl Coordinator {
         }
     }
 
-    /// Returns the session's number. Any earlier session of that replica ends.
+    /// Starts a session, ends any earlier one of that replica, and returns the new one's number.
     pub fn connect(&mut self, name: &Name, outbox: mpsc::Sender<ToMember>, now: Moment) -> u64 {
         self.counter += 1;
         let session = Some(Session {
@@ -115,23 +126,17 @@ impl Coordinator {
             followed_at: Moment::START,
             asked: HashMap::new(),
         });
-        self.members
-            .insert(name.clone(), Member { session, knowledge: Knowledge::Unknown, heard: now });
-        self.services.values_mut().for_each(|standings| drop(standings.remove(name)));
+        self.members.insert(name.clone(), Member { session, status: Status::Unknown, heard: now });
+        self.services.values_mut().for_each(|parts| drop(parts.remove(name)));
         self.complete_since = None;
         self.counter
     }
 
-    pub fn hear(
-        &mut self,
-        name: &Name,
-        session: u64,
-        message: ToLeader,
-        fleet: &Fleet,
-        now: Moment,
-    ) {
+    /// Handles a message that came in the given session.
+    pub fn receive(&mut self, name: &Name, session: u64, message: ToLeader, now: Moment) {
         // Without the Lease, only being followed by everyone shows that nobody else has taken over.
         let is_followed = self.members.values().all(|member| member.follows(now));
+        let leads = clock::now() < self.leads_until.get();
         let Some(member) = self.members.get_mut(name) else { return };
         let Some(current) = member.session.as_mut().filter(|it| it.number == session) else {
             return;
@@ -140,62 +145,63 @@ impl Coordinator {
         match message {
             ToLeader::Ping { mut sent, echo } => {
                 current.followed_at = Moment::from_nanos(echo).min(now);
-                if *name == fleet.me && !is_followed {
+                if *name == self.me && !is_followed {
                     // A successor waits for the others, but gives our share away at once.
-                    sent = sent.min(fleet.leads_until.get().before(TENURE).as_nanos());
+                    sent = sent.min(self.leads_until.get().before(TENURE).as_nanos());
                 }
-                let extends = is_followed || fleet.leads();
+                let extends = is_followed || leads;
                 member.send(ToMember::Pong { sent, extends, stamp: now.as_nanos() });
             }
             ToLeader::Synced => {
-                member.knowledge = Knowledge::Reported;
-                self.review_all(fleet, now);
+                member.status = Status::Reported;
+                self.reconcile_all(now);
             }
             ToLeader::Report(mut report) => {
                 let asker = report.round.and_then(|round| current.asked.remove(&round));
                 let samples = report.samples.take().unwrap_or_default();
-                self.take_in(name, *report, fleet, now);
+                self.store_report(name, *report, now);
                 // The asker may have given up.
                 let _ = asker.map(|asker| asker.send(samples));
             }
-            // The hub answers as many as it can.
+            // Only a question beyond the connection's limit gets here.
             ToLeader::Ask { service, .. } => {
                 member.send(ToMember::Demand { service, demand: None })
             }
-            ToLeader::Call { service } => {
+            ToLeader::WakeSignal { service } => {
                 let others = self.members.iter_mut().filter(|(other, _)| *other != name);
-                others.for_each(|(_, it)| it.send(ToMember::Call { service: service.clone() }));
+                others
+                    .for_each(|(_, it)| it.send(ToMember::WakeSignal { service: service.clone() }));
             }
             ToLeader::Unknown => {}
         }
     }
 
-    fn take_in(&mut self, name: &Name, mut report: Report, fleet: &Fleet, now: Moment) {
+    fn store_report(&mut self, name: &Name, mut report: Report, now: Moment) {
         let service = report.service.clone();
-        let standing =
+        let part =
             self.services.entry(service.clone()).or_default().entry(name.clone()).or_default();
-        self.has_new_listeners |= standing.listeners != report.listeners;
-        standing.listeners = std::mem::take(&mut report.listeners);
-        standing.holder.reported(report.grant, report.into_share(now), now);
-        self.review(&service, fleet, now);
+        self.has_new_listeners |= part.listeners != report.listeners;
+        part.listeners = std::mem::take(&mut report.listeners);
+        part.holder.reported(report.grant, report.into_share(now), now);
+        self.reconcile(&service, now);
     }
 
-    fn review_all(&mut self, fleet: &Fleet, now: Moment) {
+    fn reconcile_all(&mut self, now: Moment) {
         for service in self.services.keys().cloned().collect::<Vec<_>>() {
-            self.review(&service, fleet, now);
+            self.reconcile(&service, now);
         }
     }
 
-    /// Passes the others' use of a service to its controller here, and hands out its slots.
-    fn review(&mut self, service: &ServiceId, fleet: &Fleet, now: Moment) {
-        let Some(standings) = self.services.get_mut(service) else { return };
-        if standings.values().any(|it| it.holder.share.usage.waiting > 0) {
+    /// Passes the others' usage of a service to its controller here, and hands out its slots.
+    fn reconcile(&mut self, service: &ServiceId, now: Moment) {
+        let Some(parts) = self.services.get_mut(service) else { return };
+        if parts.values().any(|it| it.holder.share.usage.waiting > 0) {
             self.contended.insert(service.clone());
         }
-        let others = standings.iter().filter(|(name, _)| **name != fleet.me);
-        match fleet.control.controller(service) {
+        let others = parts.iter().filter(|(name, _)| **name != self.me);
+        match self.control.controller(service) {
             Some(controller) => controller.set_peer_usage(add_up(others.map(|(_, it)| &it.holder))),
-            None if standings
+            None if parts
                 .values()
                 .all(|it| it.listeners.is_empty() && it.holder.share.pods.is_empty()) =>
             {
@@ -204,13 +210,13 @@ impl Coordinator {
             }
             None => {}
         }
-        if self.members.values().any(|member| member.knowledge == Knowledge::Unknown) {
+        if self.members.values().any(|member| member.status == Status::Unknown) {
             return;
         }
-        let names: Vec<_> = standings.keys().cloned().collect();
-        let mut holders: Vec<_> = standings.values_mut().map(|it| &mut it.holder).collect();
+        let names: Vec<_> = parts.keys().cloned().collect();
+        let mut holders: Vec<_> = parts.values_mut().map(|it| &mut it.holder).collect();
         for (name, holder) in names.iter().zip(&mut holders) {
-            holder.is_in_touch = self.members.get(name).is_some_and(Member::is_in_touch);
+            holder.is_reporting = self.members.get(name).is_some_and(Member::is_reporting);
         }
         for (index, quotas) in quota::allocate(&holders, now) {
             self.counter += 1;
@@ -225,8 +231,8 @@ impl Coordinator {
         }
     }
 
-    /// Returns whether fronts may have to list other replicas now.
-    pub fn tick(&mut self, roster: &Roster, fleet: &Fleet, now: Moment) -> bool {
+    /// Applies the roster and timeouts. Returns whether fronts may have to list other replicas now.
+    pub fn tick(&mut self, roster: &Roster, now: Moment) -> bool {
         if std::mem::replace(&mut self.last_tick, now) + FRESH < now {
             // This replica was frozen, so the silence was its own.
             self.members.values_mut().for_each(|member| member.heard = now);
@@ -236,19 +242,18 @@ impl Coordinator {
                 let heard = self.predecessor.take_if(|(former, _)| former == name);
                 Member {
                     session: None,
-                    knowledge: Knowledge::Unknown,
+                    status: Status::Unknown,
                     heard: heard.map_or(now, |it| it.1),
                 }
             });
         }
-        let mut gone = Vec::new();
+        let (mut gone, leads) = (Vec::new(), clock::now() < self.leads_until.get());
         self.members.retain(|name, member| {
             member.session.take_if(|session| session.outbox.is_closed());
             let has_left = member.session.is_none() && !roster.peers.contains_key(name);
-            let has_lapsed =
-                member.session.is_none() && member.heard + FAILOVER <= now && fleet.leads();
-            if has_left || (has_lapsed && member.knowledge != Knowledge::Lapsed) {
-                member.knowledge = Knowledge::Lapsed;
+            let has_lapsed = member.session.is_none() && member.heard + FAILOVER <= now && leads;
+            if has_left || (has_lapsed && member.status != Status::Lapsed) {
+                member.status = Status::Lapsed;
                 gone.push(name.clone());
             }
             !has_left
@@ -257,25 +262,25 @@ impl Coordinator {
             // What they last did is forgotten, so idleness counts anew.
             self.complete_since = None;
             self.services.values_mut().for_each(|all| all.retain(|name, _| !gone.contains(name)));
-            self.review_all(fleet, now);
+            self.reconcile_all(now);
         }
         // Also what waited for time alone: a quota that its holder could not use.
         for service in std::mem::take(&mut self.contended) {
-            self.review(&service, fleet, now);
+            self.reconcile(&service, now);
         }
 
-        // Our own renewals come by the same way as news of any new replica.
-        let is_current = roster.peers.get(&fleet.me).is_some_and(|me| now < me.renewed + FAILOVER);
-        let is_complete = is_current && self.members.values().all(Member::is_in_touch);
+        // Our own renewals come by the same way as those of any new replica.
+        let is_current = roster.peers.get(&self.me).is_some_and(|me| now < me.renewed + FAILOVER);
+        let is_complete = is_current && self.members.values().all(Member::is_reporting);
         self.complete_since = is_complete.then(|| self.complete_since.unwrap_or(now));
         let live = roster.peers.iter().filter_map(|(name, peer)| {
             let member = self.members.get(name)?;
             let (address, is_leaving) = (peer.address.ip(), peer.is_leaving);
-            (member.session.is_some() || now < peer.renewed + FAILOVER).then(|| Live {
+            (member.session.is_some() || now < peer.renewed + FAILOVER).then(|| LivePeer {
                 name: name.clone(),
                 address,
                 is_leaving,
-                knowledge: member.knowledge,
+                status: member.status,
             })
         });
         let live = live.collect();
@@ -283,10 +288,10 @@ impl Coordinator {
             | (std::mem::replace(&mut self.live, live) != self.live)
     }
 
-    /// Another replica leads now, so what the others reported here will go stale.
-    pub fn dissolve(&self, fleet: &Fleet) {
+    /// Clears what the others reported, which will go stale now that another replica leads.
+    pub fn step_down(&self) {
         let controllers =
-            self.services.keys().filter_map(|service| fleet.control.controller(service));
+            self.services.keys().filter_map(|service| self.control.controller(service));
         controllers.for_each(|controller| controller.set_peer_usage(PeerUsage::default()));
     }
 
@@ -299,15 +304,15 @@ impl Coordinator {
     }
 
     pub fn listening(&self, service: &ServiceId, ports: &[u16]) -> Option<Vec<IpAddr>> {
-        let is_unknown = |live: &Live| {
-            self.members.get(&live.name).is_none_or(|it| it.knowledge == Knowledge::Unknown)
+        let is_unknown = |live: &LivePeer| {
+            self.members.get(&live.name).is_none_or(|it| it.status == Status::Unknown)
         };
         if self.live.is_empty() || self.live.iter().any(is_unknown) {
             return None;
         }
-        let listens = |live: &&Live| {
-            let standing = self.services.get(service).and_then(|all| all.get(&live.name));
-            standing.is_some_and(|it| ports.iter().all(|port| it.listeners.contains(port)))
+        let listens = |live: &&LivePeer| {
+            let part = self.services.get(service).and_then(|all| all.get(&live.name));
+            part.is_some_and(|it| ports.iter().all(|port| it.listeners.contains(port)))
         };
         let staying = || self.live.iter().filter(|live| !live.is_leaving);
         // One that is leaving stays listed while its successor is still opening its ports.

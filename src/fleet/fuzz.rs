@@ -4,7 +4,6 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use super::Fleet;
-use super::coordinator::Coordinator;
 use super::wire::{ToMember, Wire};
 use crate::control::Control;
 use crate::model::{Moment, Name};
@@ -22,12 +21,12 @@ pub fn messages(input: &[u8]) {
     let (names, now) = (["a", "b"].map(Name::literal), Moment::from_nanos(1 << 40));
     let control = Control::new(Limits::none(), None, Tasks::default());
     let fleet = Fleet::new(names[0].clone(), control);
-    let mut coordinator = Coordinator::new(names[0].clone(), None);
+    let mut coordinator = fleet.new_coordinator(None);
     let (outbox, _sent) = mpsc::channel(64);
     let sessions = names.each_ref().map(|it| (it, coordinator.connect(it, outbox.clone(), now)));
     let mut reports = wire();
     for (name, session) in sessions.into_iter().cycle() {
         let Some(Ok(message)) = reports.receive().now_or_never() else { break };
-        coordinator.hear(name, session, message, &fleet, now);
+        coordinator.receive(name, session, message, now);
     }
 }

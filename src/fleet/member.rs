@@ -5,20 +5,21 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::roster::{Dial, Peer, Roster, SILENCE, TENURE, TICK};
+use super::state::Fleet;
 use super::wire::{Report, ToLeader, ToMember, Wire};
-use super::{Dial, Fleet, Peer, Roster, SILENCE, TENURE, TICK};
 use crate::clock;
 use crate::control::ServiceController;
-use crate::model::{Backoff, Moment, Name, ServiceId};
+use crate::model::{Backoff, Moment, Name, RequestSamples, ServiceId};
 use crate::tasks::BoxError;
 
 const RECONNECT: Backoff = Backoff::millis(20, 500);
-/// A peer may not have seen our certificate yet, so the first few failures are no news.
+/// The first few failures are not logged, as a peer may not have seen our certificate yet.
 const FAILURES_BEFORE_WARNING: u32 = 12;
 
 pub async fn run(fleet: &Fleet, dialler: &impl Dial) {
     let mut roster = fleet.roster.subscribe();
-    // Until then it would report no use of services that it is about to serve.
+    // Until then it would report no usage of services that it is about to serve.
     let _ = fleet.control.synced().wait_for(|synced| *synced).await;
     loop {
         let leader = leader_of(&roster.borrow_and_update());
@@ -74,14 +75,12 @@ impl Session<'_> {
             // They may have been given to others since.
             controllers.iter().for_each(|controller| controller.set_quotas(&BTreeMap::new()));
         }
-        let everything = controllers
-            .into_iter()
-            .map(|controller| self.report(controller.service.id.clone(), None));
+        let everything = controllers.iter().map(|it| self.report(it.service.id.clone()));
         wire.queue(everything.chain([ToLeader::Synced]))?;
 
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut questions, mut calls) =
+        let (mut questions, mut signals) =
             (fleet.questions.subscribe(), fleet.control.wake_signals());
         let mut heard = clock::now();
         loop {
@@ -91,34 +90,34 @@ impl Session<'_> {
                 message = wire.receive() => {
                     let message = message?;
                     heard = clock::now();
-                    self.obey(message, heard).into_iter().collect()
+                    self.handle(message, heard).into_iter().collect()
                 }
                 changed = fleet.sharing.changes() => {
-                    changed.into_iter().map(|service| self.report(service, None)).collect()
+                    changed.into_iter().map(|service| self.report(service)).collect()
                 }
                 Ok((service, latch)) = questions.recv() => vec![ToLeader::Ask { service, latch }],
-                call = calls.recv() => {
-                    let own = call.into_iter().filter(|call| !call.is_relayed);
-                    own.map(|call| ToLeader::Call { service: call.service }).collect()
+                signal = signals.recv() => {
+                    let own = signal.into_iter().filter(|signal| !signal.is_relayed);
+                    own.map(|signal| ToLeader::WakeSignal { service: signal.service }).collect()
                 }
             };
             wire.queue(messages)?;
         }
     }
 
-    /// Reports what requests have changed without a word: the warm path tells nobody.
+    /// Pings the leader, and reports changes of usage, of which a warm request notifies nobody.
     fn tick(&mut self, silence: Duration) -> Result<Vec<ToLeader>, BoxError> {
         if silence > SILENCE {
             return Err("it has gone silent".into());
         }
         let changed = self.fleet.control.select(ServiceController::usage_has_changed);
         let ping = ToLeader::Ping { sent: clock::now().as_nanos(), echo: self.echo };
-        let reports = changed.into_iter().map(|service| self.report(service, None));
+        let reports = changed.into_iter().map(|service| self.report(service));
         Ok(reports.chain([ping]).collect())
     }
 
-    fn obey(&mut self, message: ToMember, now: Moment) -> Option<ToLeader> {
-        let fleet = self.fleet;
+    fn handle(&mut self, message: ToMember, now: Moment) -> Option<ToLeader> {
+        let (fleet, control) = (self.fleet, &self.fleet.control);
         match message {
             ToMember::Pong { sent, extends, stamp } => {
                 self.echo = stamp;
@@ -127,51 +126,40 @@ impl Session<'_> {
                 if extends {
                     fleet.sharing.valid_until.set(Moment::from_nanos(sent).min(now) + TENURE);
                 }
-                None
             }
             ToMember::Grant { service, number, quotas } => {
-                fleet
-                    .control
-                    .controller(&service)
-                    .inspect(|controller| controller.set_quotas(&quotas));
+                control.controller(&service).inspect(|it| it.set_quotas(&quotas));
                 self.grants.insert(service.clone(), number);
-                Some(self.report(service, None))
+                return Some(self.report(service));
             }
             ToMember::Suspend { service, round } => {
-                fleet.control.controller(&service).inspect(|controller| controller.suspend());
-                Some(self.report(service, Some(round)))
+                control.controller(&service).inspect(|it| it.suspend());
+                return Some(self.answer(service, Some(round), None));
             }
             ToMember::Show { service, round } => {
-                let samples =
-                    fleet.control.controller(&service).map(|it| it.service.sampler.samples());
-                let mut report = self.figures(service);
-                (report.round, report.samples) = (Some(round), samples);
-                Some(ToLeader::Report(report.into()))
+                let samples = control.controller(&service).map(|it| it.service.sampler.samples());
+                return Some(self.answer(service, Some(round), samples));
             }
-            ToMember::Resume { service, slept } => {
-                fleet.control.controller(&service).inspect(|controller| controller.resume(slept));
-                None
-            }
-            ToMember::Demand { service, demand } => {
-                // Whoever asked may have given up.
-                let _ = fleet.answers.send((service, demand));
-                None
-            }
-            ToMember::Call { service } => {
-                fleet.control.relay_wake_signal(service);
-                None
-            }
-            ToMember::Unknown => None,
+            ToMember::Resume { service, slept } => control.controller(&service)?.resume(slept),
+            // Whoever asked may have given up.
+            ToMember::Demand { service, demand } => _ = fleet.answers.send((service, demand)),
+            ToMember::WakeSignal { service } => control.relay_wake_signal(service),
+            ToMember::Unknown => {}
         }
+        None
     }
 
-    fn report(&mut self, service: ServiceId, round: Option<u64>) -> ToLeader {
-        let mut report = self.figures(service);
-        report.round = round;
-        ToLeader::Report(report.into())
+    fn report(&mut self, service: ServiceId) -> ToLeader {
+        self.answer(service, None, None)
     }
 
-    fn figures(&mut self, service: ServiceId) -> Report {
+    /// A report that also answers the question `round`.
+    fn answer(
+        &mut self,
+        service: ServiceId,
+        round: Option<u64>,
+        samples: Option<RequestSamples>,
+    ) -> ToLeader {
         let share = self.fleet.control.controller(&service).map(|controller| controller.share());
         let grant = self.grants.get(&service).copied().unwrap_or(0);
         if share.is_none() {
@@ -179,7 +167,8 @@ impl Session<'_> {
         }
         let listeners = self.fleet.listeners.lock().get(&service).cloned().unwrap_or_default();
         let mut report = Report::new(service, share.unwrap_or_default(), clock::now());
-        (report.listeners, report.grant) = (listeners, grant);
-        report
+        (report.listeners, report.grant, report.round, report.samples) =
+            (listeners, grant, round, samples);
+        ToLeader::Report(report.into())
     }
 }

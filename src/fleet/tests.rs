@@ -1,5 +1,4 @@
-//! When a leader may still vouch for shares, and what a full link does. The simulator finds such
-//! cases; these pin them down.
+//! Tests of when a leader may extend quotas, and of a connection whose buffers are full.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -10,8 +9,9 @@ use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::mpsc;
 
 use super::coordinator::Coordinator;
+use super::roster::TICK;
 use super::wire::{Report, ToLeader, ToMember};
-use super::{Dial, FAILOVER, Fleet, Peer, Roster, TENURE, TICK};
+use super::{Dial, FAILOVER, Fleet, Peer, Roster, TENURE, serve, take_part};
 use crate::clock;
 use crate::control::{Control, PodShare, Share};
 use crate::model::{Moment, Name, ServiceId};
@@ -35,9 +35,9 @@ impl Leader {
     fn until(lease_ends: Moment) -> Self {
         let me = Name::literal("me");
         let control = Control::new(Limits::none(), None, Tasks::default());
-        let fleet = Fleet::new(me.clone(), control);
+        let fleet = Fleet::new(me, control);
         fleet.lead_until(lease_ends);
-        Self { fleet, coordinator: Coordinator::new(me, None), now: clock::now() + FAILOVER }
+        Self { coordinator: fleet.new_coordinator(None), fleet, now: clock::now() + FAILOVER }
     }
 
     fn connect(&mut self, name: &'static str) -> Link {
@@ -48,10 +48,10 @@ impl Leader {
     }
 
     fn hear(&mut self, link: &Link, message: ToLeader) {
-        self.coordinator.hear(&link.name, link.session, message, &self.fleet, self.now);
+        self.coordinator.receive(&link.name, link.session, message, self.now);
     }
 
-    /// Until when the pong makes the replica's share good.
+    /// Returns until when the pong extends the replica's quotas.
     fn ping(&mut self, link: &mut Link, echo: Moment) -> Option<Moment> {
         self.hear(link, ToLeader::Ping { sent: self.now.as_nanos(), echo: echo.as_nanos() });
         let Ok(ToMember::Pong { sent, extends, .. }) = link.inbox.try_recv() else { panic!() };
@@ -63,7 +63,7 @@ impl Leader {
         let peer = Peer { address, certificate, is_leaving: false, renewed: self.now };
         let peers = ["me", "other"].map(|name| (Name::literal(name), peer.clone())).into();
         self.now = self.now + pause;
-        self.coordinator.tick(&Roster { peers, coordinator: None }, &self.fleet, self.now);
+        self.coordinator.tick(&Roster { peers, coordinator: None }, self.now);
     }
 }
 
@@ -132,7 +132,7 @@ async fn each_end_of_a_link_reads_on_while_its_own_writes_are_stuck() {
     let (near, far) = duplex(256);
     tokio::select! {
         biased;
-        ended = fleet.serve(Name::literal("other"), near) => panic!("{ended:?}"),
+        ended = serve(&fleet, Name::literal("other"), near) => panic!("{ended:?}"),
         () = flood(far, r#"{"type":"ping","sent":1}"#) => {}
     }
 
@@ -145,7 +145,7 @@ async fn each_end_of_a_link_reads_on_while_its_own_writes_are_stuck() {
     let pipe = Pipe(Mutex::new(Some(near)));
     tokio::select! {
         biased;
-        () = fleet.take_part(&pipe) => unreachable!(),
+        () = take_part(&fleet, &pipe) => unreachable!(),
         () = flood(far, r#"{"type":"show","service":{"namespace":"a","name":"b"},"round":1}"#) => {}
     }
 }

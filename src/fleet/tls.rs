@@ -1,7 +1,7 @@
 //! Mutual TLS between replicas, with no shared secret and no authority.
 //!
 //! Each replica makes a key when it starts and publishes the certificate through the platform. A
-//! peer is believed only if it proves that it holds the key of a published certificate.
+//! peer is trusted only if it proves that it holds the key of a published certificate.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use super::{Dial, Peer, Roster};
+use super::roster::{Dial, Peer, Roster};
 use crate::model::Name;
 use crate::tasks::BoxError;
 

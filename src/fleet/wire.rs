@@ -19,7 +19,7 @@ use crate::control::{Demand, PodKey, PodShare, Share, Usage};
 use crate::model::{Moment, RequestSamples, ServiceId};
 
 /// Room for a service with tens of thousands of pods.
-const LONGEST_LINE: usize = 4 << 20;
+const MAX_LINE_BYTES: usize = 4 << 20;
 /// A peer that leaves this much unread is dropped. A report on every service at once fits.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
 /// A send buffer that has grown past this is freed once it is empty.
@@ -45,8 +45,9 @@ pub enum ToLeader {
         #[serde(default)]
         latch: Duration,
     },
-    /// For the other replicas, one of which KEDA listens to.
-    Call {
+    /// To be passed to the other replicas, one of which KEDA listens to.
+    #[serde(rename = "call")]
+    WakeSignal {
         service: ServiceId,
     },
     #[serde(other)]
@@ -85,7 +86,8 @@ pub enum ToMember {
         service: ServiceId,
         demand: Option<Demand>,
     },
-    Call {
+    #[serde(rename = "call")]
+    WakeSignal {
         service: ServiceId,
     },
     #[serde(other)]
@@ -149,7 +151,7 @@ pub struct Wire<S>(Framed<S, LinesCodec>);
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
     pub fn new(stream: S) -> Self {
-        Self(Framed::new(stream, LinesCodec::new_with_max_length(LONGEST_LINE)))
+        Self(Framed::new(stream, LinesCodec::new_with_max_length(MAX_LINE_BYTES)))
     }
 
     /// Queues messages, which [`Self::receive`] then writes.

@@ -21,6 +21,7 @@ use crate::control::{Control, Demand};
 use crate::fleet::Fleet;
 use crate::model::Name;
 
+/// The gRPC service that KEDA calls.
 pub struct Scaler {
     pub control: Arc<Control>,
     /// Absent for a process that stands alone.
@@ -42,7 +43,8 @@ impl Scaler {
         Ok(pods(&trigger, demand.load.max(least) / f64::from(demand.target.get())))
     }
 
-    /// It needs no Activation yet. It ends cleanly at shutdown, which has KEDA reopen it soonest.
+    /// The stream of wake signals, which needs no Activation yet. It ends cleanly at shutdown,
+    /// which has KEDA reopen it soonest.
     fn wakes(
         &self,
         object: ScaledObjectRef,
@@ -73,8 +75,8 @@ impl Scaler {
             Status::not_found(format!("this install serves no Activation {service}"))
         })?;
         if !controller.is_scaled_by_keda() {
-            let lack = format!("Activation {service} does not have scale.by: keda");
-            return Err(Status::failed_precondition(lack));
+            let cause = format!("Activation {service} does not have scale.by: keda");
+            return Err(Status::failed_precondition(cause));
         }
         let demand = match &self.fleet {
             Some(fleet) => fleet.demand(service, *latch).await,
@@ -94,7 +96,7 @@ fn metric_spec(object: ScaledObjectRef) -> Result<Metrics, Status> {
     Ok(pods(&object.try_into()?, 1.0))
 }
 
-/// KEDA puts `s`, the trigger's index and a hyphen before it.
+/// The metric's name. KEDA puts `s`, the trigger's index and a hyphen before it.
 pub fn metric_name(activation: &Name) -> String {
     format!("wakegate-{activation}")
 }

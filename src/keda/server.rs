@@ -1,4 +1,4 @@
-//! The gRPC port: connections, and the way from a method's name to its answer.
+//! The gRPC port: connections, and the dispatch of methods.
 
 use std::convert::Infallible;
 use std::io;
@@ -23,23 +23,24 @@ use crate::side_port;
 const MAX_CONNECTIONS: usize = 64;
 /// KEDA keeps a stream open for each ScaledObject, all on one connection.
 const MAX_STREAMS: u32 = 20_000;
-const LARGEST_MESSAGE: usize = 64 << 10;
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const PING_EVERY: Duration = Duration::from_secs(20);
 /// How long a caller may take to say something, and to finish its question.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Scaler {
     pub async fn serve(self, listener: std::net::TcpListener) -> io::Result<()> {
         let scaler = Arc::new(self);
-        side_port::serve(listener, MAX_CONNECTIONS, |stream, _| scaler.clone().attend(stream)).await
+        side_port::serve(listener, MAX_CONNECTIONS, |stream, _| scaler.clone().serve_stream(stream))
+            .await
     }
 
-    async fn attend(self: Arc<Self>, stream: TcpStream) {
-        if tokio::time::timeout(PATIENCE, stream.readable()).await.is_err() {
+    async fn serve_stream(self: Arc<Self>, stream: TcpStream) {
+        if tokio::time::timeout(CALL_TIMEOUT, stream.readable()).await.is_err() {
             return;
         }
         let answer = hyper::service::service_fn(|request| {
-            let answer = tokio::time::timeout(PATIENCE, self.clone().answer(request));
+            let answer = tokio::time::timeout(CALL_TIMEOUT, self.clone().answer(request));
             let late = |_| Status::deadline_exceeded("the request is incomplete").into_http();
             async move { Ok::<_, Infallible>(answer.await.unwrap_or_else(late)) }
         });
@@ -53,7 +54,7 @@ impl Scaler {
         if self.leaving.run_until_cancelled(connection.as_mut()).await.is_none() {
             // So that KEDA reopens its streams at another replica.
             connection.as_mut().graceful_shutdown();
-            let _ = tokio::time::timeout(PATIENCE, connection).await;
+            let _ = tokio::time::timeout(CALL_TIMEOUT, connection).await;
         }
     }
 
@@ -95,5 +96,5 @@ where
     Question: Message + Default + 'static,
     Answer: Message + 'static,
 {
-    Grpc::new(ProstCodec::default()).max_decoding_message_size(LARGEST_MESSAGE)
+    Grpc::new(ProstCodec::default()).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

@@ -9,7 +9,7 @@ use crate::model::{Name, ServiceId};
 
 /// KEDA's default, in seconds.
 pub const POLLING_INTERVAL: u32 = 30;
-/// For a poll that comes late.
+/// The allowance for a poll that comes late.
 const MARGIN: Duration = Duration::from_secs(2);
 
 pub struct Trigger {

@@ -3,15 +3,15 @@
 //! It plays the parts of the Deployment controller and the kubelet, so that everything above it is
 //! the code that runs on a cluster.
 
+mod node;
 mod port;
 mod process;
 mod replica;
 pub mod sample;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::{NonZeroU16, NonZeroU32};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -21,15 +21,15 @@ use tokio_util::task::TaskTracker;
 
 pub use process::{CommandLine, guard_group};
 
+use self::node::Node;
 use self::port::{LOOPBACK, Ports};
 use self::replica::Replica;
 use crate::control::{
     CallError, Candidate, Control, EndpointSource, Inspection, Leadership, Platform, Scale,
-    ServiceController, WorkloadScaler,
+    WorkloadScaler,
 };
 use crate::model::{
-    Check, EndpointId, EndpointReport, HostPattern, Moment, Name, PodRef, ProbePlan, ServiceId,
-    ServiceSpec, WorkloadRef,
+    Check, HostPattern, Moment, Name, PodRef, ProbePlan, ServiceId, ServiceSpec, WorkloadRef,
 };
 use crate::tasks::{BoxError, Tasks};
 
@@ -57,14 +57,6 @@ pub struct Local {
     stopping: CancellationToken,
     tasks: Tasks,
     node: Arc<Node>,
-}
-
-/// What the replicas share.
-struct Node {
-    command: CommandLine,
-    ports: Ports,
-    listed: Mutex<BTreeMap<EndpointId, Vec<EndpointReport>>>,
-    controller: OnceLock<Weak<ServiceController>>,
 }
 
 impl Local {
@@ -105,46 +97,6 @@ impl Local {
         self.stopping.cancel();
         self.running.close();
         self.running.wait().await;
-    }
-}
-
-impl Node {
-    fn controller(&self) -> Option<Arc<ServiceController>> {
-        self.controller.get()?.upgrade()
-    }
-
-    fn is_serving(&self, id: &EndpointId) -> bool {
-        let endpoints = self.controller().map(|it| it.report().endpoints).unwrap_or_default();
-        endpoints.iter().any(|it| it.name == id.to_string() && it.state.takes_requests())
-    }
-
-    /// Answers the waiting requests with an error, unless another replica can serve them.
-    fn fail_waiting(&self) {
-        if let Some(controller) = self.controller().filter(|it| !it.service.has_pods()) {
-            controller.service.fail_waiting();
-        }
-    }
-
-    /// Returns once a request waits and no replica can serve it.
-    async fn until_needed(&self) {
-        let Some(controller) = self.controller() else { return };
-        loop {
-            let demand = controller.service.next_waiter();
-            if controller.service.waiting() > 0 && !controller.service.has_pods() {
-                return;
-            }
-            demand.await;
-        }
-    }
-
-    /// An empty list takes the endpoint out.
-    fn list(&self, id: &EndpointId, reports: Vec<EndpointReport>) {
-        let mut listed = self.listed.lock();
-        listed.insert(id.clone(), reports);
-        listed.retain(|_, reports| !reports.is_empty());
-        if let Some(controller) = self.controller() {
-            controller.observe(listed.values().flatten());
-        }
     }
 }
 

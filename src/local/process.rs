@@ -107,7 +107,7 @@ fn with_port(word: &OsString, port: u16) -> OsString {
     OsString::from_vec(filled)
 }
 
-/// The guard's whole life.
+/// The guard's main function: kills its group once the pipe from wakegate closes.
 pub async fn guard_group() -> io::Result<()> {
     if process::getpgrp() != process::getpid() {
         return Err(io::Error::other("this command is only for wakegate itself to run"));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Node;
+use super::node::Node;
 use super::port::{self, LOOPBACK};
 use super::process::Process;
 use crate::clock;
@@ -74,11 +74,11 @@ impl Replica {
             if failed_starts >= MAX_FAILED_STARTS {
                 node.fail_waiting();
             }
-            let demand = async {
+            let needed = async {
                 tokio::time::sleep(RESTART_ON_DEMAND).await;
                 node.until_needed().await;
             };
-            stop.run_until_cancelled(tokio::time::timeout(pause, demand)).await;
+            stop.run_until_cancelled(tokio::time::timeout(pause, needed)).await;
         }
     }
 

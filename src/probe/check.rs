@@ -28,7 +28,7 @@ pub enum Outcome {
     Passed,
     /// Nothing listens.
     Closed,
-    NotYet(String),
+    Failed(String),
 }
 
 pub async fn run(probe: &Probe, addresses: &[IpAddr]) -> Outcome {
@@ -37,7 +37,7 @@ pub async fn run(probe: &Probe, addresses: &[IpAddr]) -> Outcome {
         match tokio::time::timeout(probe.timeout, run_at(&probe.check, address)).await {
             Ok(Outcome::Closed) => {}
             Ok(outcome) => return outcome,
-            Err(_) => return Outcome::NotYet("no answer in time".to_owned()),
+            Err(_) => return Outcome::Failed("no answer in time".to_owned()),
         }
     }
     Outcome::Closed
@@ -51,7 +51,7 @@ async fn run_at(check: &Check, address: SocketAddr) -> Outcome {
         Check::HttpSays(check, words) => http_says(check, words, address, stream).await,
         Check::Grpc { service, .. } => grpc(service, address, stream).await,
     };
-    answer.map_or_else(|cause| Outcome::NotYet(cause.to_string()), |()| Outcome::Passed)
+    answer.map_or_else(|cause| Outcome::Failed(cause.to_string()), |()| Outcome::Passed)
 }
 
 async fn http(check: &HttpCheck, address: IpAddr, mut stream: TcpStream) -> Result<(), BoxError> {

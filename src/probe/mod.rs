@@ -17,13 +17,13 @@ use crate::model::{Backoff, Moment, Probe, ProbePlan};
 use crate::pool::{Endpoint, Service};
 
 /// While requests wait, a closed port is tried this often. It costs the app nothing.
-const KNOCK: Duration = Duration::from_millis(3);
-/// An app that answers "not yet" is busy starting, and is asked less and less often.
-const NOT_YET: Backoff = Backoff::millis(10, 250);
-const NOBODY_WAITS: Backoff = Backoff::millis(100, 2_000);
-/// Between the passes that a `successThreshold` above one asks for.
+const CLOSED_RETRY: Duration = Duration::from_millis(3);
+/// The backoff for an app that fails its probe. It is busy starting, so it is asked less and less.
+const FAILED_RETRY: Backoff = Backoff::millis(10, 250);
+const IDLE_RETRY: Backoff = Backoff::millis(100, 2_000);
+/// The pause between the passes that a `successThreshold` above one asks for.
 const BETWEEN_PASSES: Duration = Duration::from_millis(250);
-/// For an endpoint that is serving ahead of the platform's word.
+/// The pause between probes of an endpoint that serves before its platform calls it ready.
 const WHILE_EARLY: Duration = Duration::from_secs(1);
 /// Caps the whole process at 2,000 probes a second.
 const SPACING: Duration = Duration::from_micros(500);
@@ -59,10 +59,10 @@ impl Prober {
     }
 
     async fn until_passed(&self, probe: &Probe, subject: &Subject<'_>) {
-        let (mut passes, mut failures, mut not_yets) = (0, 0u32, 0u32);
+        let (mut passes, mut failures, mut bad_answers) = (0, 0u32, 0u32);
         let mut last_failure = None;
         loop {
-            let demand = subject.service.next_waiter();
+            let held = subject.service.next_waiter();
             let outcome = self.try_once(probe, subject).await;
             if outcome == Outcome::Passed {
                 passes += 1;
@@ -74,22 +74,21 @@ impl Prober {
             }
             (passes, failures) = (0, failures.saturating_add(1));
             let urgent_pause = if outcome == Outcome::Closed {
-                KNOCK
+                CLOSED_RETRY
             } else {
-                not_yets = not_yets.saturating_add(1);
-                NOT_YET.after(not_yets)
+                bad_answers = bad_answers.saturating_add(1);
+                FAILED_RETRY.after(bad_answers)
             };
             if last_failure.as_ref() != Some(&outcome) {
                 (subject.note)(match &outcome {
-                    Outcome::NotYet(cause) => format!("its probe fails: {cause}"),
+                    Outcome::Failed(cause) => format!("its probe fails: {cause}"),
                     _ => format!("nothing listens on port {}", probe.check.port()),
                 });
                 last_failure = Some(outcome);
             }
             tokio::time::sleep(urgent_pause).await;
             if subject.service.waiting() == 0 {
-                // Over either way: the pause has passed, or a request has come.
-                let _ = tokio::time::timeout(NOBODY_WAITS.after(failures), demand).await;
+                let _ = tokio::time::timeout(IDLE_RETRY.after(failures), held).await;
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One replica's line to the API server: the platform that control calls, and the watch of pods.
+//! One replica's client of the API server: the platform that control calls, and the watch of pods.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::chance;
+use super::faults::{Fault, Faults};
 use super::plan::Sabotage;
+use super::random;
 use super::replica::{Replica, service_id};
-use super::trouble::{Trouble, Troubles};
 use super::world::World;
 use crate::control::{
     CallError, Candidate, EndpointSource, Inspection, Leadership, Scale, WorkloadScaler,
@@ -26,7 +26,7 @@ const RELIST_EVERY: Duration = Duration::from_secs(3);
 pub struct Api {
     pub world: Arc<World>,
     pub caller: Name,
-    pub troubles: Arc<Troubles>,
+    pub faults: Arc<Faults>,
     pub fleet: Arc<Fleet>,
 }
 
@@ -37,12 +37,12 @@ impl Api {
         within: Duration,
         effect: impl FnOnce(&World) -> Result<T, CallError> + Send + 'static,
     ) -> Result<T, CallError> {
-        let (world, troubles) = (self.world.clone(), self.troubles.clone());
+        let (world, faults) = (self.world.clone(), self.faults.clone());
         let (answer, answered) = oneshot::channel();
         self.world.spawn(async move {
-            travel(&troubles).await;
+            travel(&faults).await;
             let result = effect(&world);
-            travel(&troubles).await;
+            travel(&faults).await;
             drop(answer.send(result));
         });
         let answer = timeout(within, answered).await.ok().and_then(Result::ok);
@@ -51,12 +51,12 @@ impl Api {
 }
 
 /// Never ends for a message that is lost.
-async fn travel(troubles: &Troubles) {
-    let is_flaky = troubles.has(Trouble::FlakyApi);
-    if troubles.has(Trouble::CutFromApi) || (is_flaky && chance::one_in(8)) {
+async fn travel(faults: &Faults) {
+    let is_flaky = faults.has(Fault::FlakyApi);
+    if faults.has(Fault::CutFromApi) || (is_flaky && random::one_in(8)) {
         std::future::pending::<()>().await;
     }
-    chance::pause(if is_flaky && chance::one_in(2) { 1..2_500 } else { 1..20 }).await;
+    random::pause(if is_flaky && random::one_in(2) { 1..2_500 } else { 1..20 }).await;
 }
 
 #[async_trait]
@@ -86,14 +86,14 @@ impl WorkloadScaler for Api {
         self.world.note(format_args!("{} writes {count}", self.caller));
         let (writer, seen, sent) = (self.world.replica(&self.caller), seen.clone(), Instant::now());
         if count == 0 {
-            self.world.judge_sleep(&writer, sent);
+            self.world.check_sleep(&writer, sent);
         }
         self.call(CALL_TIMEOUT, move |world| {
             if seen.version != Some(world.workload.value.lock().version.to_string()) {
                 return Err(CallError::Conflict);
             }
             if count == 0 {
-                world.judge_sleep(&writer, sent);
+                world.check_sleep(&writer, sent);
             }
             if seen.replicas > 0 || world.plan.sabotage != Some(Sabotage::DropWakes) {
                 world.scale(count);
@@ -135,23 +135,23 @@ impl Leadership for Api {
 }
 
 pub async fn watch_pods(replica: Arc<Replica>) {
-    let (world, troubles) = (&replica.api.world, &replica.api.troubles);
+    let (world, faults) = (&replica.api.world, &replica.api.faults);
     loop {
-        if troubles.has(Trouble::CutFromApi) {
+        if faults.has(Fault::CutFromApi) {
             replica.control.set_stale(true);
-            troubles.outlast(Trouble::CutFromApi).await;
+            faults.wait_out(Fault::CutFromApi).await;
             replica.control.set_stale(false);
         }
         let changed = world.workload.changed.notified();
         let (reports, controller) =
             (world.workload.value.lock().reports(), replica.controller.clone());
-        if !troubles.has(Trouble::FlakySlices) {
-            chance::pause(1..50).await;
+        if !faults.has(Fault::FlakySlices) {
+            random::pause(1..50).await;
             controller.observe(&reports);
             replica.control.mark_synced();
-        } else if !chance::one_in(3) {
+        } else if !random::one_in(3) {
             replica.spawn(async move {
-                chance::pause(1..4_000).await;
+                random::pause(1..4_000).await;
                 controller.observe(&reports);
             });
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::chance;
 use super::plan::Sabotage;
+use super::random;
 use super::replica::Replica;
 use super::world::World;
 use crate::clock;
@@ -15,27 +15,27 @@ use crate::pool::{ActiveRequest, Preference, Route, Slot, Waiter};
 #[derive(Clone, Copy)]
 pub struct Request {
     /// How long its caller waits for a pod.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// From the head of its response to the end.
     pub length: Duration,
 }
 
 /// Bursts, with gaps for sleeps in between, and requests that race those sleeps.
-pub async fn come(world: &Arc<World>) {
+pub async fn run(world: &Arc<World>) {
     let bursts = async {
         loop {
-            chance::pause(world.plan.between_bursts.clone()).await;
+            random::pause(world.plan.between_bursts.clone()).await;
             for _ in 0..fastrand::u32(1..8) {
                 call_any(world);
-                chance::pause(0..100).await;
+                random::pause(0..100).await;
             }
         }
     };
     let racers = async {
         loop {
             world.sleep_begins.notified().await;
-            if chance::one_in(2) {
-                chance::pause(0..chance::pick(&[60, 60, 5_000])).await;
+            if random::one_in(2) {
+                random::pause(0..random::pick(&[60, 60, 5_000])).await;
                 call_any(world);
             }
         }
@@ -44,12 +44,12 @@ pub async fn come(world: &Arc<World>) {
 }
 
 fn call_any(world: &World) {
-    let patience = if chance::one_in(5) { chance::millis(0..2_000) } else { Duration::MAX };
+    let timeout = if random::one_in(5) { random::millis(0..2_000) } else { Duration::MAX };
     let length =
-        chance::millis(if chance::one_in(world.plan.stream_odds) { 0..20_000 } else { 0..300 });
+        random::millis(if random::one_in(world.plan.stream_odds) { 0..20_000 } else { 0..300 });
     let open = world.living().into_iter().filter(|replica| replica.takes_callers());
     if let Some(replica) = fastrand::choice(open.collect::<Vec<_>>()) {
-        Request { patience, length }.send(&replica);
+        Request { timeout, length }.send(&replica);
     }
 }
 
@@ -61,15 +61,15 @@ impl Request {
     async fn run(self, replica: Arc<Replica>) {
         let world = &replica.api.world;
         let active = ActiveRequest::begin(replica.control.table().find(b"shop").unwrap());
-        let Ok(mut slot) = timeout(self.patience, reach_a_pod(&replica, &active)).await else {
+        let Ok(mut slot) = timeout(self.timeout, reach_a_pod(&replica, &active)).await else {
             return world.note(format_args!("a caller of {} gives up", replica.name));
         };
-        let _stay = world.judge_arrival(&replica.name, slot.port());
-        chance::pause(1..30).await;
+        let _at_pod = world.check_arrival(&replica.name, slot.port());
+        random::pause(1..30).await;
         slot.answered();
         match world.plan.sabotage {
             Some(Sabotage::FreeSlotsAtTheHead) => drop(slot),
-            Some(Sabotage::ForgetSlots) if chance::one_in(10) => std::mem::forget(slot),
+            Some(Sabotage::ForgetSlots) if random::one_in(10) => std::mem::forget(slot),
             _ => {}
         }
         sleep(self.length).await;
@@ -83,7 +83,7 @@ async fn reach_a_pod(replica: &Replica, route: &Route) -> Slot {
         let mut slot = match route.try_slot(preference) {
             Some(slot) => slot,
             None => {
-                world.judge_demand(replica);
+                world.note_demand(replica);
                 let returning = preference != Preference::Any;
                 let waiter = Waiter { arrived, bytes: 0, preference, returning, wakes: true };
                 route.enqueue(waiter).unwrap().await.unwrap()
@@ -93,7 +93,7 @@ async fn reach_a_pod(replica: &Replica, route: &Route) -> Slot {
             slot.reached();
             return slot;
         }
-        chance::pause(1..50).await;
+        random::pause(1..50).await;
         slot.missed();
         preference = Preference::Avoid(slot.endpoint().key());
     }

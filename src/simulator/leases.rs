@@ -8,9 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::chance;
-use super::replica::{Life, Replica};
-use super::trouble::Trouble;
+use super::faults::Fault;
+use super::random;
+use super::replica::{Phase, Replica};
 use super::world::World;
 use crate::clock;
 use crate::control::CallError;
@@ -19,7 +19,7 @@ use crate::model::{Moment, Name};
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 pub struct Leases {
@@ -65,13 +65,13 @@ pub async fn keep(replica: Arc<Replica>) {
 }
 
 async fn watch(replica: &Replica) {
-    let (world, troubles) = (&replica.api.world, &replica.api.troubles);
+    let (world, faults) = (&replica.api.world, &replica.api.faults);
     loop {
         let changed = world.leases.changed.notified();
         let leases = world.leases.value.lock().clone();
-        chance::pause(1..30).await;
-        troubles.outlast(Trouble::StalledLeases).await;
-        troubles.outlast(Trouble::CutFromApi).await;
+        random::pause(1..30).await;
+        faults.wait_out(Fault::StalledLeases).await;
+        faults.wait_out(Fault::CutFromApi).await;
         see_replicas(&replica.seen, leases.replicas);
         see_leader(replica, leases.leader);
         changed.await;
@@ -110,19 +110,19 @@ async fn contend(replica: &Replica) {
     let (me, fleet) = (&replica.name, &replica.api.fleet);
     let mut renew_at = Moment::START;
     loop {
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_EVERY).await;
         let now = clock::now();
-        let (is_ours, is_free, stands_back) = {
+        let (is_ours, is_free, steps_down) = {
             let seen = replica.seen.lock();
             let holder = seen.leases.leader.holder.as_ref();
             let is_free = holder.is_none() || seen.leader_changed + FAILOVER <= now;
             let has_successor = seen.roster.peers.keys().any(|name| name != me);
-            let stands_back = replica.life() == Life::Leaving && has_successor;
-            (holder == Some(me), is_free && !seen.roster.peers.is_empty(), stands_back)
+            let steps_down = replica.phase() == Phase::Leaving && has_successor;
+            (holder == Some(me), is_free && !seen.roster.peers.is_empty(), steps_down)
         };
-        if is_ours && stands_back {
+        if is_ours && steps_down {
             resign(replica).await;
-        } else if (is_ours || is_free) && !stands_back && (renew_at <= now || !fleet.leads()) {
+        } else if (is_ours || is_free) && !steps_down && (renew_at <= now || !fleet.leads()) {
             let is_written = write(replica, Some(me.clone())).await;
             if is_written && replica.seen.lock().roster.coordinator.as_ref() == Some(me) {
                 fleet.lead_until(now + TENURE);
@@ -144,7 +144,7 @@ async fn write(replica: &Replica, holder: Option<Name>) -> bool {
         if world.leases.value.lock().leader.version != version {
             return Err(CallError::Conflict);
         }
-        holder.iter().for_each(|holder| world.judge_leader(holder));
+        holder.iter().for_each(|holder| world.note_leader(holder));
         let leader = Leader { holder, version: version + 1 };
         world.leases.change(|leases| leases.leader = leader.clone());
         Ok(leader)

@@ -6,28 +6,28 @@
 
 mod api;
 mod callers;
-mod chance;
-mod ending;
+mod checker;
 mod fault_injector;
-mod judge;
+mod faults;
 mod leases;
 mod network;
 mod plan;
+mod random;
+mod recovery;
 mod replica;
 mod tests;
-mod trouble;
 mod workload;
 mod world;
 
 use std::time::Duration;
 
-use self::judge::Violation;
+use self::checker::Violation;
 use self::plan::Plan;
 use self::world::World;
 use crate::clock;
 
 /// How long callers come and things go wrong. The run goes on until all has settled.
-const STORM: Duration = Duration::from_secs(60);
+const FAULT_PHASE: Duration = Duration::from_secs(60);
 
 pub struct Outcome {
     violation: Option<Violation>,
@@ -39,16 +39,16 @@ fn run(seed: u64, plan: impl FnOnce() -> Plan) -> Outcome {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let outcome = runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
         let world = World::start(plan());
-        let story = async {
-            let storm = async { tokio::join!(callers::come(&world), fault_injector::make(&world)) };
+        let scenario = async {
+            let faults = async { tokio::join!(callers::run(&world), fault_injector::run(&world)) };
             // Neither ends by itself.
-            let _ = tokio::time::timeout(STORM, storm).await;
-            ending::settle(&world).await;
+            let _ = tokio::time::timeout(FAULT_PHASE, faults).await;
+            recovery::check(&world).await;
         };
         tokio::select! {
             biased;
-            () = judge::watch(&world) => {}
-            () = story => {}
+            () = checker::watch(&world) => {}
+            () = scenario => {}
         }
         world.end().await
     });

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, duplex, split};
 use tokio::sync::oneshot;
 
-use super::chance;
+use super::faults::Fault;
+use super::random;
 use super::replica::Replica;
-use super::trouble::Trouble;
-use crate::fleet::{Dial, Peer};
+use crate::fleet::{self, Dial, Peer};
 use crate::tasks::BoxError;
 
 const BUFFER: usize = 16 << 10;
@@ -31,7 +31,7 @@ impl Dial for Arc<Replica> {
         to.spawn(async move {
             let is_known = listener.seen.lock().roster.peers.contains_key(&name);
             if is_known && greet.send(()).is_ok() {
-                drop(listener.api.fleet.serve(name, theirs).await);
+                drop(fleet::serve(&listener.api.fleet, name, theirs).await);
             }
         });
         greeted.await?;
@@ -62,7 +62,7 @@ async fn carry(
             return Ok(());
         }
         sink.write_all(&bytes[..count]).await?;
-        from.api.world.judge.lock().delivered(&from.name, &to.name);
+        from.api.world.checker.lock().delivered(&from.name, &to.name);
     }
 }
 
@@ -70,11 +70,11 @@ async fn cross(from: &Replica, to: &Replica) -> io::Result<()> {
     if from.name == to.name {
         return Ok(());
     }
-    let ends = [&from.api.troubles, &to.api.troubles];
-    let is_flaky = ends.iter().any(|it| it.has(Trouble::FlakyPeers));
-    chance::pause(if is_flaky && chance::one_in(3) { 1..1_500 } else { 1..8 }).await;
-    while let Some(cut) = ends.iter().find(|it| it.has(Trouble::CutFromPeers)) {
-        cut.outlast(Trouble::CutFromPeers).await;
+    let ends = [&from.api.faults, &to.api.faults];
+    let is_flaky = ends.iter().any(|it| it.has(Fault::FlakyPeers));
+    random::pause(if is_flaky && random::one_in(3) { 1..1_500 } else { 1..8 }).await;
+    while let Some(cut) = ends.iter().find(|it| it.has(Fault::CutFromPeers)) {
+        cut.wait_out(Fault::CutFromPeers).await;
     }
-    if is_flaky && chance::one_in(12) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
+    if is_flaky && random::one_in(12) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
 }

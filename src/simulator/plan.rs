@@ -1,10 +1,10 @@
-//! What kind of run it is. Each has a few kinds of mischief of its own, so that those get to meet.
+//! The settings of one run. Each has only a few kinds of fault, so that those often coincide.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
 
-use super::chance;
-use super::fault_injector::{self, FaultInjector};
+use super::fault_injector::{self, Injection};
+use super::random;
 use crate::model::{
     Autoscale, Name, Port, PortName, Protocol, ScalePolicy, ServiceSpec, Timeout, WorkloadRef,
 };
@@ -19,9 +19,9 @@ pub struct Plan {
     pub between_bursts: Range<u64>,
     /// One request in this many is a long stream.
     pub stream_odds: u32,
-    pub fault_injector: Vec<FaultInjector>,
-    pub between_fault_injector: Range<u64>,
-    pub trouble_lasts: Range<u64>,
+    pub injections: Vec<Injection>,
+    pub between_injections: Range<u64>,
+    pub fault_lasts: Range<u64>,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -36,36 +36,36 @@ pub enum Sabotage {
 
 impl Plan {
     pub fn any() -> Self {
-        if chance::one_in(2) { Self::sleepy() } else { Self::contended() }
+        if random::one_in(2) { Self::often_asleep() } else { Self::contended() }
     }
 
-    /// Many sleeps and wakes, and troubles about as long as an agreement.
-    pub fn sleepy() -> Self {
+    /// Many sleeps and wakes, and faults about as long as an agreement.
+    pub fn often_asleep() -> Self {
         Self {
-            replicas: chance::pick(&[1, 2, 2, 3, 3, 3]),
-            limit: NonZeroU32::new(chance::pick(&[0, 0, 1, 3])),
-            max: NonZeroU32::new(chance::pick(&[0, 0, 3])),
+            replicas: random::pick(&[1, 2, 2, 3, 3, 3]),
+            limit: NonZeroU32::new(random::pick(&[0, 0, 1, 3])),
+            max: NonZeroU32::new(random::pick(&[0, 0, 3])),
             idle_after: 100..1_500,
-            between_bursts: chance::pick(&[1..6_000, 1..12_000]),
+            between_bursts: random::pick(&[1..6_000, 1..12_000]),
             stream_odds: 40,
-            fault_injector: (0..fastrand::u32(1..6))
-                .map(|_| chance::pick(fault_injector::KINDS))
+            injections: (0..fastrand::u32(1..6))
+                .map(|_| random::pick(fault_injector::KINDS))
                 .collect(),
-            between_fault_injector: 1..15_000,
-            trouble_lasts: chance::pick(&[1..1_500, 2_500..5_000, 1..8_000, 1..25_000]),
+            between_injections: 1..15_000,
+            fault_lasts: random::pick(&[1..1_500, 2_500..5_000, 1..8_000, 1..25_000]),
             sabotage: None,
         }
     }
 
-    /// Few slots that are always wanted, and troubles about as long as a failover.
+    /// Few slots that are always wanted, and faults about as long as a failover.
     pub fn contended() -> Self {
         Self {
-            replicas: chance::pick(&[2, 2, 3]),
-            limit: NonZeroU32::new(chance::pick(&[1, 2, 3])),
-            between_bursts: chance::pick(&[1..700, 1..2_500]),
-            stream_odds: chance::pick(&[10, 40]),
-            trouble_lasts: chance::pick(&[1..8_000, 8_000..11_000, 10_000..18_000, 1..25_000]),
-            ..Self::sleepy()
+            replicas: random::pick(&[2, 2, 3]),
+            limit: NonZeroU32::new(random::pick(&[1, 2, 3])),
+            between_bursts: random::pick(&[1..700, 1..2_500]),
+            stream_odds: random::pick(&[10, 40]),
+            fault_lasts: random::pick(&[1..8_000, 8_000..11_000, 10_000..18_000, 1..25_000]),
+            ..Self::often_asleep()
         }
     }
 
@@ -76,8 +76,8 @@ impl Plan {
         let target = WorkloadRef { api_version: "apps/v1".into(), kind: "Deployment".into(), name };
         spec.policy.concurrency = self.limit;
         spec.scale = Some(ScalePolicy {
-            idle_after: Timeout::After(chance::millis(self.idle_after.clone())),
-            start_timeout: Timeout::After(chance::millis(30_000..40_000)),
+            idle_after: Timeout::After(random::millis(self.idle_after.clone())),
+            start_timeout: Timeout::After(random::millis(30_000..40_000)),
             autoscale: self.max.map(|max| Autoscale::new(max, NonZeroU32::new(2), self.limit)),
             ..ScalePolicy::of(target)
         });

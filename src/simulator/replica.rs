@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::api::{self, Api};
-use super::chance;
+use super::faults::{Fault, Faults};
 use super::leases::{self, Seen};
-use super::trouble::{Trouble, Troubles};
+use super::random;
 use super::world::World;
 use crate::control::{Control, Platform, ServiceController};
-use crate::fleet::Fleet;
+use crate::fleet::{self, Fleet};
 use crate::model::{HostPattern, Name, ServiceId};
 use crate::pool::Limits;
 use crate::tasks::{BoxError, TaskFailure};
@@ -26,11 +26,11 @@ pub struct Replica {
     pub seen: Mutex<Seen>,
     /// Has a token for each open request.
     pub requests: TaskTracker,
-    life: Mutex<Life>,
+    phase: Mutex<Phase>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Life {
+pub enum Phase {
     Running,
     Leaving,
     Dead,
@@ -44,17 +44,17 @@ impl Replica {
     pub fn start(world: &Arc<World>) {
         let name: Name = format!("gate-{}", world.replicas.lock().len()).parse().unwrap();
         world.note(format_args!("{name} starts"));
-        let troubles = Arc::new(Troubles::default());
+        let faults = Arc::new(Faults::default());
         let limits = Limits::none();
-        let control = Control::new(limits, Some(Arc::default()), troubles.tasks());
+        let control = Control::new(limits, Some(Arc::default()), faults.tasks());
         let fleet = Fleet::new(name.clone(), control.clone());
-        let api = Arc::new(Api { world: world.clone(), caller: name.clone(), troubles, fleet });
+        let api = Arc::new(Api { world: world.clone(), caller: name.clone(), faults, fleet });
         let mut platform = Platform::new(api.clone());
         platform.scaling = Some((api.clone(), api.clone()));
         let controller = control.add(service_id(), world.spec.clone(), platform);
         control.route([(HostPattern::Any, &*controller)]);
-        let (seen, requests, life) = (Mutex::default(), TaskTracker::new(), Life::Running.into());
-        let replica = Arc::new(Self { name, api, control, controller, seen, requests, life });
+        let (seen, requests, phase) = (Mutex::default(), TaskTracker::new(), Phase::Running.into());
+        let replica = Arc::new(Self { name, api, control, controller, seen, requests, phase });
         world.replicas.lock().push(replica.clone());
         replica.spawn(replica.clone().run());
     }
@@ -63,7 +63,7 @@ impl Replica {
         while leases::renew_own(&self).await.is_err() {}
         self.spawn(leases::keep(self.clone()));
         self.spawn(api::watch_pods(self.clone()));
-        self.api.fleet.take_part(&self).await;
+        fleet::take_part(&self.api.fleet, &self).await;
     }
 
     /// Runs something inside the process, so that it freezes and dies with it.
@@ -71,22 +71,22 @@ impl Replica {
         self.control.tasks().spawn("replica", task.map(Ok::<(), BoxError>));
     }
 
-    pub fn life(&self) -> Life {
-        *self.life.lock()
+    pub fn phase(&self) -> Phase {
+        *self.phase.lock()
     }
 
     pub fn is_alive(&self) -> bool {
-        self.life() != Life::Dead
+        self.phase() != Phase::Dead
     }
 
     pub fn takes_callers(&self) -> bool {
-        self.life() == Life::Running && *self.control.synced().borrow()
+        self.phase() == Phase::Running && *self.control.synced().borrow()
     }
 
-    /// As on SIGTERM: it stands back, finishes its requests and exits.
+    /// As on SIGTERM: it steps down, finishes its requests and exits.
     pub async fn leave(self: Arc<Self>) {
-        *self.life.lock() = Life::Leaving;
-        chance::pause(300..3_000).await;
+        *self.phase.lock() = Phase::Leaving;
+        random::pause(300..3_000).await;
         self.requests.close();
         self.requests.wait().await;
         self.die(Duration::ZERO).await;
@@ -96,17 +96,17 @@ impl Replica {
     pub async fn die(self: Arc<Self>, linger: Duration) {
         let world = &self.api.world;
         world.note(format_args!("{} is dead", self.name));
-        *self.life.lock() = Life::Dead;
-        let panics = self.dismantle().await;
+        *self.phase.lock() = Phase::Dead;
+        let panics = self.stop_tasks().await;
         assert!(panics.is_empty(), "{panics:?}");
         tokio::time::sleep(linger).await;
         world.leases.change(|leases| leases.replicas.remove(&self.name));
     }
 
     /// Returns the panics of its tasks.
-    pub async fn dismantle(&self) -> Vec<TaskFailure> {
+    pub async fn stop_tasks(&self) -> Vec<TaskFailure> {
         // So that none of them takes a last step.
-        self.api.troubles.add(Trouble::Frozen, Duration::from_secs(1));
+        self.api.faults.add(Fault::Frozen, Duration::from_secs(1));
         tokio::time::sleep(Duration::from_millis(1)).await;
         let panics = self.control.tasks().stop().await;
         // Its platform leads back to control, and would keep both in memory.

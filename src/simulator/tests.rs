@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::judge::{Breach, Violation};
+use super::checker::{Violation, ViolationKind};
 use super::plan::{Plan, Sabotage};
 use super::run;
 
@@ -27,8 +27,8 @@ fn every_promise_is_kept() {
         if seeds.len() == 1 {
             println!("{}", outcome.journal.join("\n"));
         }
-        if let Some(Violation { breach, detail }) = outcome.violation {
-            println!("SEEDS={seed} ends in {breach:?}: {detail}");
+        if let Some(Violation { kind, detail }) = outcome.violation {
+            println!("SEEDS={seed} ends in {kind:?}: {detail}");
             failures.push(seed);
         }
     }
@@ -37,15 +37,15 @@ fn every_promise_is_kept() {
 
 #[test]
 fn each_check_can_fail() {
-    for (sabotage, plan, breach) in [
-        (Sabotage::DropWakes, Plan::sleepy as fn() -> Plan, Breach::LostWake),
-        (Sabotage::SkipAgreement, Plan::sleepy, Breach::SleepWhileInUse),
-        (Sabotage::FreeSlotsAtTheHead, Plan::contended, Breach::LimitExceeded),
-        (Sabotage::ForgetSlots, Plan::contended, Breach::LeakedSlot),
+    for (sabotage, plan, kind) in [
+        (Sabotage::DropWakes, Plan::often_asleep as fn() -> Plan, ViolationKind::LostWake),
+        (Sabotage::SkipAgreement, Plan::often_asleep, ViolationKind::SleepWhileInUse),
+        (Sabotage::FreeSlotsAtTheHead, Plan::contended, ViolationKind::LimitExceeded),
+        (Sabotage::ForgetSlots, Plan::contended, ViolationKind::LeakedSlot),
     ] {
         let plan = || Plan { sabotage: Some(sabotage), ..plan() };
         let found = (0..100).find_map(|seed| run(seed, plan).violation);
-        assert_eq!(found.map(|it| it.breach), Some(breach), "{sabotage:?}");
+        assert_eq!(found.map(|it| it.kind), Some(kind), "{sabotage:?}");
     }
 }
 

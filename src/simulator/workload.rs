@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use super::chance;
+use super::random;
 use super::world::World;
 use crate::model::{Condition, EndpointId, EndpointReport, Name, PodRef, PortName};
 
@@ -48,7 +48,7 @@ impl World {
         self.note(format_args!("the count is {count}"));
         self.workload.change(|it| (it.count, it.version) = (count, it.version + 1));
         if count > 0 {
-            self.judge.lock().woke();
+            self.checker.lock().woke();
         }
     }
 
@@ -71,7 +71,7 @@ impl World {
         self.set_pod(pod, Some(now));
         let world = self.clone();
         self.spawn(async move {
-            chance::pause(20..2_500).await;
+            random::pause(20..2_500).await;
             world.set_pod(pod, next);
         });
     }
@@ -95,6 +95,6 @@ pub async fn reconcile(world: Arc<World>) {
             world.pass_through(pod, Condition::Terminating, None);
         }
         changed.await;
-        chance::pause(1..300).await;
+        random::pause(1..300).await;
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Outcome;
-use super::judge::Judge;
+use super::checker::Checker;
 use super::leases::Leases;
 use super::plan::Plan;
 use super::replica::Replica;
@@ -25,8 +25,8 @@ pub struct World {
     pub leases: Watched<Leases>,
     /// All that were ever started, in order.
     pub replicas: Mutex<Vec<Arc<Replica>>>,
-    pub judge: Mutex<Judge>,
-    /// Lets callers and mischief aim at the moment that matters most.
+    pub checker: Mutex<Checker>,
+    /// Lets callers and faults aim at the start of a sleep.
     pub sleep_begins: Notify,
     tasks: Tasks,
     began: Instant,
@@ -55,7 +55,7 @@ impl World {
             workload: Watched::default(),
             leases: Watched::default(),
             replicas: Mutex::default(),
-            judge: Mutex::default(),
+            checker: Mutex::default(),
             sleep_begins: Notify::new(),
             tasks: Tasks::default(),
             began: Instant::now(),
@@ -91,13 +91,13 @@ impl World {
 
     pub async fn end(&self) -> Outcome {
         let outcome = Outcome {
-            violation: self.judge.lock().violation.clone(),
+            violation: self.checker.lock().violation.clone(),
             journal: self.journal.lock().clone(),
         };
         let mut panics = self.tasks.stop().await;
         let replicas = self.replicas.lock().clone();
         for replica in replicas {
-            panics.extend(replica.dismantle().await);
+            panics.extend(replica.stop_tasks().await);
         }
         self.replicas.lock().clear();
         assert!(panics.is_empty(), "{panics:?}");

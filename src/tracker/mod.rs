@@ -1,8 +1,8 @@
-//! The life of a service's endpoints, as a state machine with no I/O and no clock.
+//! The lifecycle of a service's endpoints, as a state machine with no I/O and no clock.
 //!
 //! An endpoint that has served as ready, or was ever terminating, is never probed, and nothing but
 //! the platform brings an unready one back. A pod that is being deleted still passes its probe, so
-//! a proxy that believed the probe would send requests to a pod that is about to die.
+//! a proxy that trusted the probe would send requests to a pod that is about to die.
 
 mod merge;
 #[cfg(test)]
@@ -20,12 +20,12 @@ pub const DEPARTURE_GRACE: Duration = Duration::from_secs(30);
 /// How long a departed pod is remembered, in case a stale slice mentions it again. An address is
 /// forgotten after its grace, because it will be given to something new.
 const POD_MEMORY: Duration = Duration::from_secs(600);
-/// Bounds that memory when pods churn.
+/// The most departed pods that are remembered.
 const MAX_DEPARTED: usize = 1024;
 /// How long an announced pod may go without being listed.
-const ANNOUNCEMENT_LIFE: Duration = Duration::from_secs(10);
+const ANNOUNCEMENT_TTL: Duration = Duration::from_secs(10);
 
-/// One spell of probing. A result from an earlier round is dropped.
+/// One period of probing. A result from an earlier round is dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Round(u32);
 
@@ -46,7 +46,7 @@ pub enum Verdict {
 pub struct AddressTaken;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Life {
+enum Stage {
     Starting(Round),
     Early {
         round: Round,
@@ -59,17 +59,18 @@ enum Life {
     Terminating,
 }
 
+/// What the tracker knows of one endpoint.
 #[derive(Debug)]
 pub struct Tracked {
-    life: Life,
+    stage: Stage,
     has_served: bool,
-    /// It has served as ready, so only the platform is believed from then on.
+    /// It has served as ready, so only the platform is trusted from then on.
     is_established: bool,
     pub first_seen: Moment,
     left_at: Option<Moment>,
-    /// When word came, from the pod or from a watch of it, that it is starting.
+    /// When it was announced as starting, by the pod or by a watch of it.
     pub announced_at: Option<Moment>,
-    /// Only that word says that it exists.
+    /// It is known only from that announcement.
     is_unconfirmed: bool,
     pub location: Location,
 }
@@ -77,7 +78,7 @@ pub struct Tracked {
 impl Tracked {
     fn starting(round: Round, location: Location, now: Moment) -> Self {
         Self {
-            life: Life::Starting(round),
+            stage: Stage::Starting(round),
             has_served: false,
             is_established: false,
             first_seen: now,
@@ -89,27 +90,27 @@ impl Tracked {
     }
 
     pub fn is_unverified(&self) -> bool {
-        matches!(self.life, Life::Unverified(_))
+        matches!(self.stage, Stage::Unverified(_))
     }
 
     pub fn state(&self) -> EndpointState {
-        match self.life {
+        match self.stage {
             _ if self.left_at.is_some() => EndpointState::Draining,
-            Life::Starting(_) | Life::Unverified(_) => EndpointState::Starting,
-            Life::Early { .. } => EndpointState::Early,
-            Life::Ready => EndpointState::Ready,
-            Life::Unready => EndpointState::Unready,
-            Life::Terminating => EndpointState::Draining,
+            Stage::Starting(_) | Stage::Unverified(_) => EndpointState::Starting,
+            Stage::Early { .. } => EndpointState::Early,
+            Stage::Ready => EndpointState::Ready,
+            Stage::Unready => EndpointState::Unready,
+            Stage::Terminating => EndpointState::Draining,
         }
     }
 
     /// The round to probe it in, if it may be probed.
     pub fn round(&self) -> Option<Round> {
-        match self.life {
-            Life::Starting(round) | Life::Early { round, .. } | Life::Unverified(round) => {
+        match self.stage {
+            Stage::Starting(round) | Stage::Early { round, .. } | Stage::Unverified(round) => {
                 Some(round)
             }
-            Life::Ready | Life::Unready | Life::Terminating => None,
+            Stage::Ready | Stage::Unready | Stage::Terminating => None,
         }
     }
 
@@ -127,27 +128,27 @@ impl Tracked {
 
     fn expires_at(&self) -> Moment {
         let announced_at = self.announced_at.filter(|_| self.is_unconfirmed);
-        announced_at.map_or(Moment::NEVER, |announced| announced + ANNOUNCEMENT_LIFE)
+        announced_at.map_or(Moment::NEVER, |announced| announced + ANNOUNCEMENT_TTL)
     }
 
     fn depart(&mut self, now: Moment) {
         (self.left_at, self.is_unconfirmed) = (Some(now), false);
-        if self.life != Life::Terminating {
-            self.life = Life::Unready;
+        if self.stage != Stage::Terminating {
+            self.stage = Stage::Unready;
         }
     }
 
-    /// Ends the life of one that was never listed. Returns whether to remember it: if it was never
+    /// Removes one that was never listed. Returns whether to remember it: if it was never
     /// admitted, a late slice finds it as new as any other.
     fn lapse(&mut self, now: Moment) -> bool {
         self.depart(now);
         self.has_served
     }
 
-    /// Returns whether this is the first time that it can serve.
-    fn enter(&mut self, life: Life) -> bool {
-        self.life = life;
-        self.is_established |= life == Life::Ready;
+    /// Moves to a stage. Returns whether this is the first time that it can serve.
+    fn enter(&mut self, stage: Stage) -> bool {
+        self.stage = stage;
+        self.is_established |= stage == Stage::Ready;
         self.state().takes_requests() && !std::mem::replace(&mut self.has_served, true)
     }
 }
@@ -163,7 +164,7 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// Takes in everything that the platform lists for the service now.
+    /// Applies everything that the platform lists for the service now.
     pub fn observe<'a>(
         &mut self,
         reports: impl IntoIterator<Item = &'a EndpointReport>,
@@ -185,31 +186,33 @@ impl Tracker {
             let needs_probe = !tracked.is_established
                 && self.probed_port.as_ref().is_some_and(|port| location.port(port).is_some());
             let has_moved = !location.covers(&tracked.location);
-            let mut life = match (tracked.life, condition) {
-                (_, Condition::Terminating) => Life::Terminating,
-                (Life::Terminating, _) if matches!(id, EndpointId::Pod(_)) => Life::Terminating,
-                (_, Condition::Ready) if !needs_probe => Life::Ready,
-                (Life::Early { .. }, Condition::Ready) if !has_moved => Life::Ready,
-                (life @ Life::Unverified(_), Condition::Ready) if tracked.location == location => {
-                    life
+            let mut stage = match (tracked.stage, condition) {
+                (_, Condition::Terminating) => Stage::Terminating,
+                (Stage::Terminating, _) if matches!(id, EndpointId::Pod(_)) => Stage::Terminating,
+                (_, Condition::Ready) if !needs_probe => Stage::Ready,
+                (Stage::Early { .. }, Condition::Ready) if !has_moved => Stage::Ready,
+                (stage @ Stage::Unverified(_), Condition::Ready)
+                    if tracked.location == location =>
+                {
+                    stage
                 }
                 (_, Condition::Ready) => {
                     self.last_round.advance();
-                    Life::Unverified(self.last_round)
+                    Stage::Unverified(self.last_round)
                 }
-                (life @ (Life::Starting(_) | Life::Early { .. }), Condition::NotReady) => life,
-                (_, Condition::NotReady) => Life::Unready,
+                (stage @ (Stage::Starting(_) | Stage::Early { .. }), Condition::NotReady) => stage,
+                (_, Condition::NotReady) => Stage::Unready,
             };
             (tracked.left_at, tracked.is_unconfirmed) = (None, false);
             if tracked.location != location {
-                // What was probed, perhaps on the pod's own word, is not what would get requests.
-                if matches!(life, Life::Starting(_) | Life::Early { .. }) && has_moved {
+                // What was probed, perhaps after an announcement, is not what would get requests.
+                if matches!(stage, Stage::Starting(_) | Stage::Early { .. }) && has_moved {
                     self.last_round.advance();
-                    life = Life::Starting(self.last_round);
+                    stage = Stage::Starting(self.last_round);
                 }
                 tracked.location = location;
             }
-            if tracked.enter(life) {
+            if tracked.enter(stage) {
                 self.last_rollout = now;
             }
         }
@@ -221,13 +224,13 @@ impl Tracker {
     pub fn require_probe(&mut self, port: Option<PortName>) {
         for tracked in self.endpoints.values_mut().filter(|it| it.is_unverified()) {
             if port.as_ref().is_none_or(|port| tracked.location.port(port).is_none()) {
-                tracked.enter(Life::Ready);
+                tracked.enter(Stage::Ready);
             }
         }
         self.probed_port = port;
     }
 
-    /// Takes early word that a pod is starting. That makes it a candidate for probing and no
+    /// Announces that a pod is starting. That makes it a candidate for probing and no
     /// more, and changes nothing that the platform has listed.
     pub fn expect(
         &mut self,
@@ -248,14 +251,14 @@ impl Tracker {
             self.last_rollout = now;
             Tracked { is_unconfirmed: true, ..Tracked::starting(self.last_round, location, now) }
         });
-        if tracked.announced_at.is_none() && matches!(tracked.life, Life::Starting(_)) {
+        if tracked.announced_at.is_none() && matches!(tracked.stage, Stage::Starting(_)) {
             // A new round, since what held its probe back may be over.
-            (tracked.announced_at, tracked.life) = (Some(now), Life::Starting(self.last_round));
+            (tracked.announced_at, tracked.stage) = (Some(now), Stage::Starting(self.last_round));
         }
         Ok(())
     }
 
-    /// Takes such word back, unless the platform has listed the pod by now.
+    /// Withdraws an announcement, unless the platform has listed the pod by now.
     pub fn withdraw(&mut self, id: &EndpointId, now: Moment) {
         if self.endpoints.get_mut(id).is_some_and(|it| it.is_unconfirmed && !it.lapse(now)) {
             self.endpoints.remove(id);
@@ -266,27 +269,28 @@ impl Tracker {
         self.endpoints.get(id).is_some_and(|it| it.is_unconfirmed)
     }
 
+    /// Applies a probe's result, unless its round is over.
     pub fn probed(&mut self, id: &EndpointId, round: Round, verdict: Verdict, now: Moment) {
         self.advance(now);
         let Some(tracked) = self.endpoints.get_mut(id).filter(|it| it.round() == Some(round))
         else {
             return;
         };
-        let life = match (tracked.life, verdict) {
-            (Life::Unverified(_), Verdict::Failed) => return,
-            (Life::Unverified(_), Verdict::Passed { .. }) => Life::Ready,
-            (_, Verdict::Failed) => Life::Starting(round),
-            (Life::Starting(_), Verdict::Passed { confirm_within }) => {
-                Life::Early { round, confirm_by: self.stale_since.unwrap_or(now) + confirm_within }
+        let stage = match (tracked.stage, verdict) {
+            (Stage::Unverified(_), Verdict::Failed) => return,
+            (Stage::Unverified(_), Verdict::Passed { .. }) => Stage::Ready,
+            (_, Verdict::Failed) => Stage::Starting(round),
+            (Stage::Starting(_), Verdict::Passed { confirm_within }) => {
+                Stage::Early { round, confirm_by: self.stale_since.unwrap_or(now) + confirm_within }
             }
-            (life, Verdict::Passed { .. }) => life,
+            (stage, Verdict::Passed { .. }) => stage,
         };
-        if tracked.enter(life) {
+        if tracked.enter(stage) {
             self.last_rollout = now;
         }
     }
 
-    /// The platform can no longer be heard, so its silence says nothing about early endpoints.
+    /// Notes that the platform's reports have stopped, so no early endpoint times out meanwhile.
     pub fn mark_stale(&mut self, now: Moment) {
         self.stale_since.get_or_insert(now);
     }
@@ -294,11 +298,11 @@ impl Tracker {
     pub fn mark_fresh(&mut self, now: Moment) {
         let Some(since) = self.stale_since.take() else { return };
         for tracked in self.endpoints.values_mut() {
-            if let Life::Early { confirm_by, .. } = &mut tracked.life {
+            if let Stage::Early { confirm_by, .. } = &mut tracked.stage {
                 *confirm_by = *confirm_by + (now - since);
             }
         }
-        // A pod may have been ready, unseen, in the meantime: each has to be looked at anew.
+        // A pod may have been ready, unseen, in the meantime: each has to be inspected anew.
         self.renew_rounds();
     }
 
@@ -306,11 +310,11 @@ impl Tracker {
         self.stale_since.is_some()
     }
 
-    /// Voids the probes that are under way.
+    /// Invalidates the probes that are under way.
     pub fn renew_rounds(&mut self) {
         for tracked in self.endpoints.values_mut() {
-            if let Life::Starting(round) | Life::Early { round, .. } | Life::Unverified(round) =
-                &mut tracked.life
+            if let Stage::Starting(round) | Stage::Early { round, .. } | Stage::Unverified(round) =
+                &mut tracked.stage
             {
                 self.last_round.advance();
                 *round = self.last_round;
@@ -322,8 +326,9 @@ impl Tracker {
     pub fn advance(&mut self, now: Moment) {
         let seen_until = self.stale_since.unwrap_or(now);
         self.endpoints.retain(|id, tracked| {
-            if matches!(tracked.life, Life::Early { confirm_by, .. } if confirm_by <= seen_until) {
-                tracked.life = Life::Unready;
+            if matches!(tracked.stage, Stage::Early { confirm_by, .. } if confirm_by <= seen_until)
+            {
+                tracked.stage = Stage::Unready;
             }
             if tracked.expires_at() <= now {
                 return tracked.lapse(now);
@@ -334,8 +339,8 @@ impl Tracker {
 
     /// When time alone next changes something.
     pub fn next_deadline(&self, now: Moment) -> Moment {
-        let deadline = |(id, tracked): (_, &Tracked)| match tracked.life {
-            Life::Early { confirm_by, .. } if !self.is_stale() => confirm_by,
+        let deadline = |(id, tracked): (_, &Tracked)| match tracked.stage {
+            Stage::Early { confirm_by, .. } if !self.is_stale() => confirm_by,
             _ if now < tracked.cut_at() => tracked.cut_at(),
             _ => tracked.forget_at(id),
         };

@@ -2,7 +2,7 @@
 //!
 //! A slot is given only once no other replica can be using it, however late the messages are.
 //! While nobody waits, slots are spread out so that requests need not ask. While someone does,
-//! they are called back and go to whoever has waited longest.
+//! they are revoked and go to whoever has waited longest.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use crate::control::{PodKey, Share};
 use crate::model::Moment;
 
-/// A replica whose requests wait beside a slot of its own cannot use that slot just now; the pod
-/// may be refusing connections. It keeps the slot this long, or it would be passed round endlessly.
+/// How long a replica keeps a slot that its waiting requests cannot use, as when the pod refuses
+/// connections. Without this, the slot would be passed round endlessly.
 const UNUSABLE_FOR: Duration = Duration::from_millis(100);
 
 pub type Quotas = BTreeMap<PodKey, u32>;
@@ -20,7 +20,7 @@ pub type Quotas = BTreeMap<PodKey, u32>;
 #[derive(Debug, Default)]
 pub struct Holder {
     pub share: Share,
-    pub is_in_touch: bool,
+    pub is_reporting: bool,
     /// The most that it can be using of each pod.
     bound: Quotas,
     /// A grant that it has yet to confirm. Until it does, it is sent no other.
@@ -53,8 +53,8 @@ impl Holder {
         }
     }
 
-    fn can_be_told(&self) -> bool {
-        self.is_in_touch && self.unconfirmed.is_none() && self.share.limit.is_some()
+    fn can_take_grant(&self) -> bool {
+        self.is_reporting && self.unconfirmed.is_none() && self.share.limit.is_some()
     }
 
     fn quotas(&self) -> Quotas {
@@ -67,7 +67,7 @@ impl Holder {
     }
 
     fn waits(&self) -> bool {
-        self.is_in_touch && self.share.usage.waiting > 0 && self.serving().next().is_some()
+        self.is_reporting && self.share.usage.waiting > 0 && self.serving().next().is_some()
     }
 }
 
@@ -76,16 +76,16 @@ pub fn allocate(holders: &[&mut Holder], now: Moment) -> Vec<(usize, Quotas)> {
     let Some(limit) = holders.iter().filter_map(|holder| holder.share.limit).min() else {
         return Vec::new();
     };
-    let mut table = Table::new(holders, limit.get());
+    let mut table = Allocation::new(holders, limit.get());
     let mut unmet: Vec<_> = (0..holders.len()).filter(|index| holders[*index].waits()).collect();
     unmet.sort_by_key(|index| holders[*index].share.first_waiter);
     unmet.retain(|index| !table.give(*index, holders[*index].share.usage.waiting));
-    let told = || (0..holders.len()).filter(|index| holders[*index].can_be_told());
+    let grantees = || (0..holders.len()).filter(|index| holders[*index].can_take_grant());
 
     if unmet.is_empty() {
-        table.spread(&told().collect::<Vec<_>>());
+        table.spread(&grantees().collect::<Vec<_>>());
     }
-    for index in told() {
+    for index in grantees() {
         let holder = &holders[index];
         let others_wait = unmet.iter().any(|waiter| *waiter != index);
         let needs_time = holder.stuck_since.is_some_and(|since| now < since + UNUSABLE_FOR);
@@ -95,17 +95,18 @@ pub fn allocate(holders: &[&mut Holder], now: Moment) -> Vec<(usize, Quotas)> {
         // After a limit was lowered, or a replica came back with slots that had lapsed.
         table.quotas[index].retain(|key, _| table.free.get(key).is_none_or(|free| *free >= 0));
     }
-    let changed = told().filter(|index| table.quotas[*index] != holders[*index].quotas());
+    let changed = grantees().filter(|index| table.quotas[*index] != holders[*index].quotas());
     changed.map(|index| (index, table.quotas[index].clone())).collect()
 }
 
-struct Table<'a> {
+/// The quotas that are being worked out, and the slots of each pod that are left.
+struct Allocation<'a> {
     holders: &'a [&'a mut Holder],
     quotas: Vec<Quotas>,
     free: BTreeMap<&'a PodKey, i64>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> Allocation<'a> {
     fn new(holders: &'a [&'a mut Holder], limit: u32) -> Self {
         let mut free = BTreeMap::new();
         for key in holders.iter().flat_map(|holder| holder.share.pods.keys()) {
@@ -118,7 +119,7 @@ impl<'a> Table<'a> {
     /// Gives up to `wanted` slots, evenly over the emptiest pods. Returns whether that was all.
     fn give(&mut self, index: usize, mut wanted: u32) -> bool {
         let holder = &self.holders[index];
-        let mut pods: Vec<_> = holder.serving().filter(|_| holder.can_be_told()).collect();
+        let mut pods: Vec<_> = holder.serving().filter(|_| holder.can_take_grant()).collect();
         pods.sort_by_key(|key| self.free.get(key).copied());
         pods.retain(|key| self.free.get(key).is_some_and(|free| *free > 0));
         // Fullest first, so that what one cannot take falls to those that have more room.
@@ -151,7 +152,7 @@ impl<'a> Table<'a> {
         let taken = wanted.min(u32::try_from(*free).unwrap_or(0));
         if taken > 0 {
             *free -= i64::from(taken);
-            // On top of its open requests, which may be more than a quota that was called back.
+            // On top of its open requests, which may be more than a quota that was revoked.
             let open = self.holders[index].share.pods.get(key).map_or(0, |pod| pod.in_flight);
             let quota = self.quotas[index].entry(key.clone()).or_default();
             *quota = (*quota).max(open) + taken;

@@ -32,7 +32,7 @@ impl World {
                 .map(|_| Replica { pods: pods.clone(), ..Replica::default() })
                 .collect(),
             holders: (0..replicas)
-                .map(|_| Holder { is_in_touch: true, ..Holder::default() })
+                .map(|_| Holder { is_reporting: true, ..Holder::default() })
                 .collect(),
             now: Moment::START,
             grants: 0,

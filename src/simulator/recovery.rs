@@ -1,4 +1,4 @@
-//! The calm after the storm: every request is served, every slot can be had, and then it sleeps.
+//! The checks after the faults have ended: every request is served, every slot can be had, and then it sleeps.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,36 +6,37 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::callers::Request;
-use super::judge::Breach;
+use super::checker::ViolationKind;
 use super::world::World;
 use crate::model::Condition;
 
 /// Covers a dead replica's Lease, a failover, and a start that nobody waits for any more.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
-pub async fn settle(world: &Arc<World>) {
-    let is_calm = || {
+pub async fn check(world: &Arc<World>) {
+    let has_recovered = || {
         let (living, leases) = (world.living(), world.leases.value.lock().replicas.len());
         living.iter().any(|it| it.takes_callers())
-            && living.iter().all(|it| it.api.troubles.are_over())
+            && living.iter().all(|it| it.api.faults.are_over())
             && leases <= living.len()
     };
-    assert!(eventually(is_calm).await, "the storm does not end");
-    world.note("all is calm");
+    assert!(eventually(has_recovered).await, "the faults do not end");
+    world.note("the faults have ended");
 
     let open = || world.living().iter().map(|replica| replica.requests.len()).sum::<usize>();
     while let before @ 1.. = open() {
         if !eventually(|| open() < before).await {
-            return world.violated(Breach::LostWake, format!("{before} requests wait for ever"));
+            return world
+                .violated(ViolationKind::LostWake, format!("{before} requests wait for ever"));
         }
     }
     if let Some(limit) = world.limit()
         && !fills_every_slot(world, limit as usize).await
     {
-        return world.violated(Breach::LeakedSlot, "a slot is nobody's to use".to_owned());
+        return world.violated(ViolationKind::LeakedSlot, "a slot is nobody's to use".to_owned());
     }
     if !eventually(|| world.count() == 0).await {
-        world.violated(Breach::LeakedSlot, "something keeps it awake".to_owned());
+        world.violated(ViolationKind::LeakedSlot, "something keeps it awake".to_owned());
     }
 }
 
@@ -43,17 +44,17 @@ pub async fn settle(world: &Arc<World>) {
 async fn fills_every_slot(world: &World, limit: usize) -> bool {
     const MAX_PODS: usize = 3;
     let replica = world.living().into_iter().find(|it| it.takes_callers()).unwrap();
-    let request = Request { patience: Duration::MAX, length: Duration::from_secs(1) };
+    let request = Request { timeout: Duration::MAX, length: Duration::from_secs(1) };
     eventually(|| {
         (replica.requests.len()..MAX_PODS * limit).for_each(|_| request.send(&replica));
         let ready = world.workload.value.lock().pods_that(|it| it == Condition::Ready).len();
-        ready > 0 && world.judge.lock().requests_at_pods() >= ready * limit
+        ready > 0 && world.checker.lock().requests_at_pods() >= ready * limit
     })
     .await
 }
 
 async fn eventually(mut holds: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while Instant::now() < deadline {
         if holds() {
             return true;
