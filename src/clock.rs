@@ -29,10 +29,10 @@ fn uptime() -> Duration {
 }
 
 pub async fn sleep_until(deadline: Moment) {
-    /// The runtime's timers do not reach `Moment::NEVER`.
-    const LONGEST_SLEEP: Duration = Duration::from_secs(86_400);
+    /// One sleep's limit: the runtime's timers do not reach `Moment::NEVER`.
+    const MAX_SLEEP: Duration = Duration::from_secs(86_400);
     while now() < deadline {
-        tokio::time::sleep((deadline - now()).min(LONGEST_SLEEP)).await;
+        tokio::time::sleep((deadline - now()).min(MAX_SLEEP)).await;
     }
 }
 
@@ -49,7 +49,7 @@ impl AtomicMoment {
         Moment::from_nanos(self.0.load(SeqCst))
     }
 
-    /// Cheaper, for when another atomic write follows that readers look at first.
+    /// A cheaper `set`, for when another atomic write follows that readers load first.
     pub fn set_ahead(&self, moment: Moment) {
         self.0.store(moment.as_nanos(), Release);
     }

@@ -3,7 +3,7 @@
 //! Label values are checked names and our own constants, so none needs escaping and their number is
 //! bounded by that of the Activations. Client libraries would add a lock to the request path.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,20 +16,14 @@ use crate::model::EndpointState;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Counter,
-    Gauge,
-    Histogram,
-}
-
+/// The response being written. Writes fail only once the client has gone, so errors are ignored.
 struct Page<'a> {
     text: &'a mut dyn Write,
     /// Each service with its labels.
     services: &'a [(String, Arc<ServiceController>)],
 }
 
-/// One metric that has been announced, and whose samples follow.
+/// A metric whose header has been written, and whose samples follow.
 struct Family<'a> {
     name: &'static str,
     text: &'a mut dyn Write,
@@ -56,50 +50,38 @@ pub fn render(
 
 impl Page<'_> {
     fn requests(&mut self, unrouted: &ErrorCounters) {
-        self.each(
-            Kind::Counter,
+        self.per_service(
             "wakegate_requests_total",
             "Requests and TCP connections routed to the service.",
             |it| it.service.counters.requests.get(),
         );
-        self.each(
-            Kind::Counter,
-            "wakegate_retries_total",
-            "Tries after a request's first.",
-            |it| it.service.counters.retries.get(),
-        );
-        self.each(
-            Kind::Counter,
+        self.per_service("wakegate_retries_total", "Tries after a request's first.", |it| {
+            it.service.counters.retries.get()
+        });
+        self.per_service(
             "wakegate_unrepeatable_failures_total",
             "Requests that failed because a pod may have executed them.",
             |it| it.service.counters.unrepeatable.get(),
         );
-        self.each(
-            Kind::Gauge,
+        self.per_service(
             "wakegate_active_requests",
             "Open requests, waiting ones included.",
             |it| it.service.active(),
         );
-        self.each(Kind::Gauge, "wakegate_queue_depth", "Requests that wait for a pod.", |it| {
+        self.per_service("wakegate_queue_depth", "Requests that wait for a pod.", |it| {
             it.service.waiting()
         });
 
         let services = self.services;
-        let mut family = self.family(
-            Kind::Counter,
-            "wakegate_responses_total",
-            "Responses from pods, by class of status.",
-        );
+        let mut family =
+            self.family("wakegate_responses_total", "Responses from pods, by class of status.");
         for (labels, controller) in services {
             for (class, count) in controller.service.counters.responses.seen() {
                 family.sample("", format_args!(r#"{labels},class="{class}xx""#), count);
             }
         }
-        let mut family = self.family(
-            Kind::Counter,
-            "wakegate_errors_total",
-            "wakegate's own errors, and responses that were cut.",
-        );
+        let mut family = self
+            .family("wakegate_errors_total", "wakegate's own errors, and responses that were cut.");
         let routed =
             services.iter().map(|(labels, it)| (format!("{labels},"), &it.service.counters.errors));
         for (labels, errors) in routed.chain([(String::new(), unrouted)]) {
@@ -126,30 +108,26 @@ impl Page<'_> {
             "From a wake to the first pod that serves.",
             |it| &it.starts.durations,
         );
-        self.each(
-            Kind::Counter,
+        self.per_service(
             "wakegate_early_seconds_total",
             "Time for which pods served before Kubernetes called them ready.",
             |it| it.service.counters.served_early.get().as_secs_f64(),
         );
-        self.each(Kind::Gauge, "wakegate_asleep", "1 while the workload is at zero.", |it| {
+        self.per_service("wakegate_asleep", "1 while the workload is at zero.", |it| {
             u8::from(it.service.counters.sleeps.is_asleep())
         });
-        self.each(
-            Kind::Counter,
+        self.per_service(
             "wakegate_asleep_seconds_total",
             "Time that the workload has spent at zero.",
             |it| it.service.counters.sleeps.total(now).as_secs_f64(),
         );
-        self.each(
-            Kind::Gauge,
+        self.per_service(
             "wakegate_front_bypassed",
             "1 while the service's front has a selector, so that nothing sleeps.",
             |it| u8::from(it.service.counters.front_bypassed.load(Relaxed)),
         );
         let services = self.services;
-        let mut family =
-            self.family(Kind::Gauge, "wakegate_endpoints", "The service's pods, by state.");
+        let mut family = self.family("wakegate_endpoints", "The service's pods, by state.");
         for (labels, controller) in services {
             for (state, count) in EndpointState::ALL.into_iter().zip(controller.count_endpoints()) {
                 family.sample("", format_args!(r#"{labels},state="{state:?}""#), count);
@@ -159,28 +137,23 @@ impl Page<'_> {
 
     fn budgets(&mut self, budgets: &Budgets) {
         let [memory, files] = [Resource::Memory, Resource::Descriptors].map(|it| budgets.of(it));
-        for (name, help, value) in [
-            (
-                "wakegate_memory_budget_bytes",
-                "The memory that wakegate keeps within.",
-                memory.capacity(),
-            ),
-            (
-                "wakegate_memory_used_bytes",
-                "How much of that is in use or promised.",
-                memory.used(),
-            ),
-            (
-                "wakegate_descriptor_budget",
-                "The file descriptors that are for callers and pods.",
-                files.capacity(),
-            ),
-            ("wakegate_descriptors_used", "How many of those are in use.", files.used()),
-        ] {
-            self.family(Kind::Gauge, name, help).sample("", "", value);
-        }
-        self.each(
-            Kind::Gauge,
+        self.single(
+            "wakegate_memory_budget_bytes",
+            "The memory that wakegate keeps within.",
+            memory.capacity(),
+        );
+        self.single(
+            "wakegate_memory_used_bytes",
+            "How much of that is in use or promised.",
+            memory.used(),
+        );
+        self.single(
+            "wakegate_descriptor_budget",
+            "The file descriptors that are for callers and pods.",
+            files.capacity(),
+        );
+        self.single("wakegate_descriptors_used", "How many of those are in use.", files.used());
+        self.per_service(
             "wakegate_service_memory_bytes",
             "The memory that the service's connections and requests are charged for.",
             |it| it.service.account.used(Resource::Memory),
@@ -188,34 +161,24 @@ impl Page<'_> {
     }
 
     fn process(&mut self, connections: usize) {
-        self.family(Kind::Gauge, "wakegate_connections", "Open connections from callers.").sample(
-            "",
-            "",
-            connections,
-        );
-        self.family(
-            Kind::Gauge,
+        self.single("wakegate_connections", "Open connections from callers.", connections);
+        self.single(
             "wakegate_leader",
             "1 in the replica that sleeps, scales and writes status.",
-        )
-        .sample("", "", u8::from(PROCESS.leads()));
-        self.family(
-            Kind::Counter,
+            u8::from(PROCESS.leads()),
+        );
+        self.single(
             "wakegate_telemetry_dropped_total",
             "Access log lines and spans that were dropped.",
-        )
-        .sample("", "", PROCESS.telemetry_dropped.get());
-        self.family(
-            Kind::Counter,
+            PROCESS.telemetry_dropped.get(),
+        );
+        self.single(
             "wakegate_log_lines_dropped_total",
             "Log lines that were dropped, because standard error did not take them.",
-        )
-        .sample("", "", PROCESS.log_lines_dropped.get());
-        let mut family = self.family(
-            Kind::Counter,
-            "wakegate_announcements_total",
-            "Announcements by starting pods, by outcome.",
+            PROCESS.log_lines_dropped.get(),
         );
+        let mut family = self
+            .family("wakegate_announcements_total", "Announcements by starting pods, by outcome.");
         family.sample("", r#"outcome="accepted""#, PROCESS.announcements_accepted.get());
         family.sample("", r#"outcome="refused""#, PROCESS.announcements_refused.get());
         let watches = || {
@@ -223,53 +186,47 @@ impl Page<'_> {
                 Some((format!(r#"resource="{}""#, it.plural()), PROCESS.watch(it).read()?))
             })
         };
-        let mut family = self.family(
-            Kind::Gauge,
-            "wakegate_watch_up",
-            "1 while the watch of the resource works.",
-        );
+        let mut family =
+            self.family("wakegate_watch_up", "1 while the watch of the resource works.");
         watches().for_each(|(labels, (is_up, _))| family.sample("", labels, u8::from(is_up)));
         let mut family = self.family(
-            Kind::Counter,
             "wakegate_watch_failures_total",
             "Lists and watches of the resource that failed.",
         );
         watches().for_each(|(labels, (_, failures))| family.sample("", labels, failures));
         if let Some((is_up, _)) = PROCESS.autoscaler.read() {
             let help = "1 while Knative's autoscaler can be told of requests.";
-            self.family(Kind::Gauge, "wakegate_knative_autoscaler_up", help).sample(
-                "",
-                "",
-                u8::from(is_up),
-            );
+            self.single("wakegate_knative_autoscaler_up", help, u8::from(is_up));
         }
     }
 
-    fn family(&mut self, kind: Kind, name: &'static str, help: &str) -> Family<'_> {
-        let kind = match kind {
-            Kind::Counter => "counter",
-            Kind::Gauge => "gauge",
-            Kind::Histogram => "histogram",
-        };
-        append(self.text, format_args!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
+    /// Begins a counter or a gauge. By Prometheus's convention, only counters end in `_total`.
+    fn family(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.header(if name.ends_with("_total") { "counter" } else { "gauge" }, name, help)
+    }
+
+    fn header(&mut self, kind: &str, name: &'static str, help: &str) -> Family<'_> {
+        _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         Family { name, text: self.text }
     }
 
-    fn each<T: Display>(
+    /// Writes a metric that has one sample and no labels.
+    fn single(&mut self, name: &'static str, help: &str, value: impl Display) {
+        self.family(name, help).sample("", "", value);
+    }
+
+    fn per_service<T: Display>(
         &mut self,
-        kind: Kind,
         name: &'static str,
         help: &str,
         read: impl Fn(&ServiceController) -> T,
     ) {
         let services = self.services;
-        let mut family = self.family(kind, name, help);
-        services
-            .iter()
-            .for_each(|(labels, controller)| family.sample("", labels, read(controller)));
+        let mut family = self.family(name, help);
+        services.iter().for_each(|(labels, it)| family.sample("", labels, read(it)));
     }
 
-    /// Left out for a service with no sample: most of a large install is asleep.
+    /// Writes a histogram for each service that has samples: most of a large install has none.
     fn histogram(
         &mut self,
         name: &'static str,
@@ -277,7 +234,7 @@ impl Page<'_> {
         read: fn(&ServiceCounters) -> &Histogram,
     ) {
         let services = self.services;
-        let mut family = self.family(Kind::Histogram, name, help);
+        let mut family = self.header("histogram", name, help);
         for (labels, controller) in services {
             let histogram = read(&controller.service.counters);
             let (buckets, count) = histogram.cumulative();
@@ -301,11 +258,6 @@ impl Family<'_> {
     fn sample(&mut self, suffix: &str, labels: impl Display, value: impl Display) {
         let (name, labels) = (self.name, labels.to_string());
         let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
-        append(self.text, format_args!("{name}{suffix}{open}{labels}{close} {value}\n"));
+        _ = writeln!(self.text, "{name}{suffix}{open}{labels}{close} {value}");
     }
-}
-
-fn append(text: &mut dyn Write, more: fmt::Arguments<'_>) {
-    // It fails only once the caller has gone.
-    let _ = text.write_fmt(more);
 }

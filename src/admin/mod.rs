@@ -1,4 +1,4 @@
-//! The admin port. It changes nothing, and shows nothing from any request.
+//! The admin port: health, metrics and state. It is read-only, and shows no request data.
 
 mod exposition;
 mod streamed;
@@ -55,9 +55,9 @@ impl Admin {
 
     fn answer<B>(&self, request: &Request<B>) -> Response<Body> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            let mut refusal = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
-            refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-            return refusal;
+            let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
         }
         match request.uri().path() {
             "/" => respond(

@@ -14,7 +14,7 @@ const CHUNK: usize = 64 << 10;
 
 pub type Body = BoxBody<Bytes, Infallible>;
 
-/// Once the body is dropped, whatever `write` still writes fails at once.
+/// A body that `write` produces. Once the body is dropped, further writes fail at once.
 pub fn body(write: impl FnOnce(&mut dyn Write) + Send + 'static) -> Body {
     let (sender, mut chunks) = mpsc::channel(2);
     tokio::task::spawn_blocking(move || {

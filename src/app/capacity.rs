@@ -1,4 +1,4 @@
-//! How much the process takes on: as the flags say, or as the container's limits allow.
+//! The process's limits, from the flags or else from the container's own.
 
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
@@ -19,11 +19,11 @@ pub struct Capacity {
 
 impl Capacity {
     /// Returns the limit of connections, and the limits that services share.
-    pub fn claim(&self, workers: NonZeroUsize) -> (usize, Limits) {
+    pub fn limits(&self, workers: NonZeroUsize) -> (usize, Limits) {
         let files = raise_file_limit();
-        // For the admin port, the API, other replicas, probes and each worker's own.
+        // Descriptors for the admin port, the API, other replicas, probes and each worker's own.
         let reserve = ((files / 16).max(64) + 8 * workers.get() as u64).min(files / 2);
-        // The rest is for what grows between two measurements.
+        // An eighth is headroom for growth between two measurements.
         let memory = self.memory.map_or_else(budget::memory_limit, NonZeroU64::get) / 8 * 7;
         let budgets = Budgets::new(memory, files - reserve);
 

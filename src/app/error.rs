@@ -1,7 +1,7 @@
 //! Why the process ends in failure.
 
+use std::io;
 use std::time::Duration;
-use std::{fmt, io};
 
 use crate::model::Readable;
 use crate::proxy::BindError;
@@ -26,47 +26,11 @@ pub enum Error {
     Interrupted(Aborted),
 }
 
-#[derive(Debug)]
+/// The work that was still open when the shutdown was cut short.
+#[derive(Debug, thiserror::Error)]
+#[error("aborted {requests} request(s) on {connections} connection(s) after {}", Readable(*after))]
 pub struct Aborted {
     pub requests: u32,
     pub connections: usize,
     pub after: Duration,
-}
-
-impl fmt::Display for Aborted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { requests, connections, after } = self;
-        write!(
-            f,
-            "aborted {requests} request(s) on {connections} connection(s) after {}",
-            Readable(*after)
-        )
-    }
-}
-
-/// Everything that went wrong, causes first. Never empty.
-#[derive(Debug)]
-pub struct Errors(Vec<Error>);
-
-impl Errors {
-    pub fn of(errors: impl IntoIterator<Item = Error>) -> Result<(), Self> {
-        let errors: Vec<_> = errors.into_iter().collect();
-        if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Error> {
-        self.0.iter()
-    }
-}
-
-impl From<Error> for Errors {
-    fn from(error: Error) -> Self {
-        Self(vec![error])
-    }
-}
-
-impl From<io::Error> for Errors {
-    fn from(error: io::Error) -> Self {
-        Error::Start(error).into()
-    }
 }

@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use tokio_util::sync::CancellationToken;
 
 pub use capacity::Capacity;
-pub use error::{Error, Errors};
+pub use error::Error;
 
 use self::signals::Signals;
 use crate::admin::Admin;
@@ -32,7 +32,7 @@ use crate::tasks::Tasks;
 use crate::telemetry::{self, Telemetry};
 
 pub struct Settings {
-    /// Each with the flag that sets it.
+    /// The proxy's addresses, each with the flag that sets it.
     pub listen: Vec<(SocketAddr, &'static str)>,
     pub admin: SocketAddr,
     pub workers: NonZeroUsize,
@@ -89,7 +89,7 @@ enum Running {
 }
 
 impl Running {
-    /// The platform stops last: it serves the requests that the proxy is waiting for.
+    /// Drains the proxy, then stops the platform, which the open requests still need.
     async fn drain(&self, proxy: &Proxy, stop_accepting_by: Moment) {
         match self {
             Self::Local(local) => {
@@ -110,12 +110,12 @@ impl Running {
     }
 }
 
-/// Runs until a signal comes or a task fails.
-pub async fn run(settings: Settings, platform: Platform) -> Result<(), Errors> {
+/// Runs until a signal comes or a task fails. Returns what went wrong, causes first.
+pub async fn run(settings: Settings, platform: Platform) -> Vec<Error> {
     let tasks = Tasks::default();
     let outcome = serve(settings, platform, &tasks).await;
     let failures = tasks.stop().await.into_iter().map(Error::Task);
-    Errors::of(failures.chain(outcome.err()))
+    failures.chain(outcome.err()).collect()
 }
 
 async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<(), Error> {
@@ -125,7 +125,7 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
     let (admin_listener, admin_address) = platform.bind_admin(settings.admin)?;
     let (listeners, tcp_listeners) =
         if platform.listens_for_tcp() { (Vec::new(), listeners) } else { (listeners, Vec::new()) };
-    let (max_connections, hold_limits) = settings.capacity.claim(settings.workers);
+    let (max_connections, hold_limits) = settings.capacity.limits(settings.workers);
 
     let budgets = hold_limits.budgets.clone();
     let control =

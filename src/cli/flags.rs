@@ -2,10 +2,10 @@
 
 use clap::{Parser, Subcommand};
 
-use super::ctl_flags::CtlCommand;
 use super::knative_flags::KnativeFlags;
 use super::local_flags::LocalFlags;
 use super::serve_flags::{LeaveFlags, ServeFlags};
+use crate::ctl;
 
 /// Lets any Kubernetes Service scale to zero without losing a request.
 #[derive(Parser)]
@@ -29,7 +29,7 @@ pub enum Command {
     #[command(after_help = "Example, in a pod of the Deployment `activator`:\n  wakegate knative")]
     Knative(Box<KnativeFlags>),
     #[command(flatten)]
-    Operator(Box<CtlCommand>),
+    Ctl(Box<ctl::flags::Command>),
     /// Before an uninstall: wake every workload and point its callers straight at it
     #[command(after_help = "Example:\n  wakegate leave --install wakegate/wakegate")]
     Leave(Box<LeaveFlags>),

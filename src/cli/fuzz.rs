@@ -3,16 +3,17 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use super::{ctl_flags, knative_flags, logging, proxy_flags, serve_flags};
+use super::{knative_flags, logging, proxy_flags, serve_flags};
+use crate::ctl::flags as ctl_flags;
 use crate::kubernetes::{DomainRule, InstallName};
 use crate::model::{HostPattern, Name, Timeout};
 
 pub fn flags(input: &[u8]) {
     for line in String::from_utf8_lossy(input).lines() {
-        reads_what_it_shows::<Timeout>(line);
-        reads_what_it_shows::<HostPattern>(line);
-        reads_what_it_shows::<Name>(line);
-        reads_what_it_shows::<InstallName>(line);
+        round_trips::<Timeout>(line);
+        round_trips::<HostPattern>(line);
+        round_trips::<Name>(line);
+        round_trips::<InstallName>(line);
         drop((line.parse::<DomainRule>(), logging::filter(line), ctl_flags::workload(line)));
         drop((proxy_flags::network(line), proxy_flags::collector(line), proxy_flags::ratio(line)));
         drop(knative_flags::with_port(line));
@@ -23,7 +24,7 @@ pub fn flags(input: &[u8]) {
     }
 }
 
-fn reads_what_it_shows<T: FromStr<Err: Debug> + Display>(text: &str) {
+fn round_trips<T: FromStr<Err: Debug> + Display>(text: &str) {
     if let Ok(value) = text.parse::<T>() {
         value.to_string().parse::<T>().expect("a value is shown in a form that is refused");
     }

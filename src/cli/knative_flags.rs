@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use http::uri::Authority;
 
-use super::proxy_flags::{ProxyFlags, address, every_address};
+use super::proxy_flags::{ProxyFlags, address, wildcard_address};
 use crate::app::{self, Platform};
 use crate::knative::{self, Knative};
 use crate::kubernetes::{Access, InstallName, ReplicaSettings};
@@ -70,7 +70,7 @@ pub struct KnativeFlags {
 
 impl KnativeFlags {
     pub fn resolve(self) -> (app::Settings, Platform) {
-        let mut settings = self.proxy.resolve(every_address());
+        let mut settings = self.proxy.resolve(wildcard_address());
         settings.listen.push((self.h2c_listen, "--h2c-listen"));
         let name = Name::literal("wakegate-activator");
         let knative = Knative::new(knative::Settings {
@@ -89,7 +89,7 @@ impl KnativeFlags {
     }
 }
 
-/// Knative takes an empty one for none.
+/// Parses a cluster domain. As in Knative, an empty one means none.
 fn domain(text: &str) -> Result<String, &'static str> {
     let is_valid = text.is_empty() || matches!(text.parse(), Ok(HostPattern::Exact(_)));
     is_valid.then(|| text.to_owned()).ok_or("write it like cluster.local")

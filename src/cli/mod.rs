@@ -1,6 +1,5 @@
 //! The `wakegate` command: reads its flags, runs a command and reports how it ended.
 
-mod ctl_flags;
 mod flags;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -19,8 +18,8 @@ use clap::{CommandFactory, Parser};
 
 use self::flags::{Cli, Command};
 use self::logging::LogFlags;
-use crate::app::{self, Errors};
-use crate::{kubernetes, local, model};
+use crate::app::{self, Error};
+use crate::{ctl, kubernetes, local, model};
 
 const BAD_FLAG: u8 = 2;
 
@@ -34,63 +33,66 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> ExitCode {
-    let arguments = ctl_flags::command_first(std::env::args_os().collect());
+    let arguments = ctl::flags::command_first(std::env::args_os().collect());
     let command = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli.command,
         Err(error) if asks_for_help(&error) => error.exit(),
         Err(error) => {
-            complain(&one_line(&error));
+            print_error(&one_line(&error));
             return ExitCode::from(BAD_FLAG);
         }
     };
-    match run(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(errors) => {
-            errors.iter().for_each(|error| complain(&error.to_string()));
-            let is_usage = errors.iter().all(|error| matches!(error, app::Error::Usage(_)));
-            if is_usage { ExitCode::from(BAD_FLAG) } else { ExitCode::FAILURE }
-        }
+    let errors = run(command).unwrap_or_else(|error| vec![Error::Start(error)]);
+    errors.iter().for_each(|error| print_error(&error.to_string()));
+    match errors[..] {
+        [] => ExitCode::SUCCESS,
+        [Error::Usage(_)] => ExitCode::from(BAD_FLAG),
+        _ => ExitCode::FAILURE,
     }
 }
 
-fn run(command: Command) -> Result<(), Errors> {
+/// Runs the command, and returns everything that went wrong.
+fn run(command: Command) -> io::Result<Vec<Error>> {
     // Watches, probes and the admin port run here; requests have threads of their own.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
+        let mut errors = Vec::new();
         match command {
-            Command::Local(flags) => {
-                serve(flags.proxy.log.clone(), flags.resolve().map_err(app::Error::Usage)?).await
+            Command::Local(flags) => match (flags.proxy.log.clone(), flags.resolve()) {
+                (log, Ok(resolved)) => errors = serve(log, resolved).await,
+                (_, Err(usage)) => errors.push(Error::Usage(usage)),
+            },
+            Command::Serve(flags) => errors = serve(flags.proxy.log.clone(), flags.resolve()).await,
+            Command::Knative(flags) => {
+                errors = serve(flags.proxy.log.clone(), flags.resolve()).await
             }
-            Command::Serve(flags) => serve(flags.proxy.log.clone(), flags.resolve()).await,
-            Command::Knative(flags) => serve(flags.proxy.log.clone(), flags.resolve()).await,
             Command::Leave(flags) => {
                 flags.log.start();
-                let failures =
-                    kubernetes::uninstall(flags.cluster.resolve(), &flags.install).await.err();
-                Errors::of(failures.into_iter().flatten().map(app::Error::Command))
+                let left = kubernetes::uninstall(flags.cluster.resolve(), &flags.install).await;
+                errors.extend(left.err().into_iter().flatten().map(Error::Command));
             }
-            Command::Operator(command) => {
-                Errors::of(command.run().await.err().map(|it| app::Error::Command(it.to_string())))
+            Command::Ctl(command) => {
+                errors.extend(
+                    ctl::run(*command).await.err().map(|it| Error::Command(it.to_string())),
+                );
             }
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "wakegate", &mut script);
-                Ok(print(&String::from_utf8_lossy(&script))?)
+                print(&String::from_utf8_lossy(&script))?;
             }
-            Command::Crd => Ok(print(&kubernetes::crd_yaml().map_err(io::Error::other)?)?),
-            Command::Sample { port } => Ok(local::sample::serve(port).await?),
-            Command::Guard => Ok(local::guard_group().await?),
+            Command::Crd => print(&kubernetes::crd_yaml().map_err(io::Error::other)?)?,
+            Command::Sample { port } => local::sample::serve(port).await?,
+            Command::Guard => local::guard_group().await?,
         }
+        Ok(errors)
     });
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(
-    log: LogFlags,
-    (settings, platform): (app::Settings, app::Platform),
-) -> Result<(), Errors> {
+async fn serve(log: LogFlags, (settings, platform): (app::Settings, app::Platform)) -> Vec<Error> {
     log.start();
     app::run(settings, platform).await
 }
@@ -102,7 +104,7 @@ fn print(text: &str) -> io::Result<()> {
     }
 }
 
-fn complain(message: &str) {
+fn print_error(message: &str) {
     let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
     stderr::push(format!("wakegate: {}\n", model::printable(&line)));
 }

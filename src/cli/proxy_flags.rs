@@ -113,8 +113,8 @@ impl ProxyFlags {
     }
 }
 
-/// `::` takes IPv4 callers too, where the machine has IPv6 at all.
-pub fn every_address() -> IpAddr {
+/// The wildcard address: `::`, which takes IPv4 too, if the machine has IPv6.
+pub fn wildcard_address() -> IpAddr {
     match TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)) {
         Ok(_) => Ipv6Addr::UNSPECIFIED.into(),
         Err(_) => Ipv4Addr::UNSPECIFIED.into(),
@@ -123,7 +123,7 @@ pub fn every_address() -> IpAddr {
 
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let found = match text.trim().strip_prefix(':') {
-        Some(port) => port.parse().ok().map(|port| (every_address(), port).into()),
+        Some(port) => port.parse().ok().map(|port| (wildcard_address(), port).into()),
         None => text.trim().to_socket_addrs().ok().and_then(Iterator::min),
     };
     found.ok_or("write it like 127.0.0.1:8080, [::1]:8080 or :8080")
@@ -155,7 +155,7 @@ pub(super) fn network(text: &str) -> Result<IpNet, &'static str> {
     text.trim().parse().or_else(single).map_err(|_| "write it like 10.0.0.0/8 or 10.1.2.3")
 }
 
-/// It is served as UTF-8, so any other encoding would reach visitors garbled.
+/// Reads the waiting page, which must be UTF-8 because it is served as that.
 fn page(path: &str) -> Result<String, String> {
     const MAX_BYTES: u64 = 1 << 20;
     let mut bytes = Vec::new();

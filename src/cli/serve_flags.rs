@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::logging::LogFlags;
-use super::proxy_flags::{ProxyFlags, address, every_address};
+use super::proxy_flags::{ProxyFlags, address, wildcard_address};
 use crate::app::{self, Platform};
 use crate::kubernetes::{self, Access, DomainRule, FrontLimits, InstallName, ReplicaSettings};
 use crate::model::Name;
@@ -144,7 +144,7 @@ impl ServeFlags {
             announce: announce_listen,
             keda: keda_listen,
         };
-        (proxy.resolve(every_address()), Platform::Kubernetes(cluster.into()))
+        (proxy.resolve(wildcard_address()), Platform::Kubernetes(cluster.into()))
     }
 }
 

@@ -52,7 +52,7 @@ pub fn push(line: impl Into<Vec<u8>>) {
     }
 }
 
-/// Waits until what is queued has been written, or has had its time.
+/// Waits until the queue is empty, for at most [`FLUSH_TIMEOUT`].
 pub fn flush() {
     let began = Instant::now();
     while UNWRITTEN.load(SeqCst) > 0 && began.elapsed() < FLUSH_TIMEOUT {

@@ -2,17 +2,17 @@
 
 use serde_json::json;
 
+use super::error::{Result, unable};
 use super::session::{self, Session};
 use super::terminal::{age, say};
-use super::{Result, unable};
 use crate::kubernetes::crd::{EXPLAIN_ANNOTATION, Explanation, PodNote, RequestNote};
 use crate::kubernetes::{Diagnosis, Stored};
 use crate::model::{Name, Phase, Timeout};
 
-pub async fn explain(session: &Session, name: &Name, patience: Timeout) -> Result<()> {
+pub async fn explain(session: &Session, name: &Name, timeout: Timeout) -> Result<()> {
     let activation = session.activation(name).await?;
     let (mut diagnosis, answer) =
-        tokio::join!(session.diagnose(&activation), ask(session, &activation, patience));
+        tokio::join!(session.diagnose(&activation), ask(session, &activation, timeout));
     let (activation, explanation) = match answer {
         Ok(answered) => {
             let explanation = answered.status.explanation.clone();
@@ -29,13 +29,13 @@ pub async fn explain(session: &Session, name: &Name, patience: Timeout) -> Resul
     diagnosis.causes.retain(|cause| fault.is_none_or(|fault| fault.message != *cause));
     let fault = fault.map(|it| format!("{} ({})", it.message, it.reason));
     let invalid = activation.declared.as_ref().err().map(ToString::to_string);
-    section("Its configuration needs mending", fault.or(invalid));
+    section("Its configuration needs fixing", fault.or(invalid));
 
     let paused = format!("it is paused, so requests get 503; `wakegate wake {name}` lifts that");
     let mut blocks: Vec<_> =
         activation.is_paused.then_some(paused).into_iter().chain(diagnosis.causes).collect();
     if !blocks.iter().any(|cause| cause.contains(Diagnosis::REFUSED)) {
-        blocks.extend(explanation.iter().flat_map(|it| &it.pods).find_map(refusal));
+        blocks.extend(explanation.iter().flat_map(|it| &it.pods).find_map(refused_connection));
     }
     let is_asleep = activation.status.state == Some(Phase::Asleep);
     if is_asleep && blocks.is_empty() && session::fault(&activation).is_none() {
@@ -45,14 +45,14 @@ pub async fn explain(session: &Session, name: &Name, patience: Timeout) -> Resul
     section(if is_serving { "What holds pods back" } else { "What blocks a wake" }, blocks);
     section("On the way", diagnosis.progress);
     if let Some(explanation) = explanation {
-        relate(*explanation);
+        print_explanation(*explanation);
     }
     section("Not known", diagnosis.unseen);
     Ok(())
 }
 
-/// Has the leader write what only the replicas know, and takes the question away again.
-async fn ask(session: &Session, activation: &Stored, patience: Timeout) -> Result<Stored> {
+/// Asks the leader to write its view into the status, then removes the request.
+async fn ask(session: &Session, activation: &Stored, timeout: Timeout) -> Result<Stored> {
     let token = session::token();
     session.annotate(activation, json!({EXPLAIN_ANNOTATION: token})).await?;
     // Any new answer will do, such as that to someone who asked a moment later.
@@ -62,8 +62,8 @@ async fn ask(session: &Session, activation: &Stored, patience: Timeout) -> Resul
             Some(answered) != activation.status.explanation.as_ref().map(|it| &it.token)
         })
     };
-    let answered = session.until(&activation.id.name, patience, is_answered).await;
-    // Requests' paths are not to stay in the status. If this fails, the next explain clears them.
+    let answered = session.until(&activation.id.name, timeout, is_answered).await;
+    // Request paths must not stay in the status. If this fails, the next explain clears them.
     let _ = session.annotate(activation, json!({EXPLAIN_ANNOTATION: null})).await;
     answered?.ok_or_else(|| unable!("{}", session::unanswered(activation)))
 }
@@ -81,7 +81,7 @@ fn headline(activation: &Stored) -> String {
 
 /// Names a pod that refuses wakegate's connections. Without a readiness probe on that port,
 /// Kubernetes calls it ready, and the cluster's objects show nothing.
-fn refusal(pod: &PodNote) -> Option<String> {
+fn refused_connection(pod: &PodNote) -> Option<String> {
     let note = pod.note.as_deref().filter(|_| pod.state == "Ready")?;
     let is_refused = ["it does not accept connections", "nothing listens on port"];
     is_refused
@@ -90,7 +90,7 @@ fn refusal(pod: &PodNote) -> Option<String> {
         .then(|| format!("pod {} is ready, but {note}; {}", pod.name, Diagnosis::REFUSED))
 }
 
-fn relate(explanation: Explanation) {
+fn print_explanation(explanation: Explanation) {
     let open = |it: &RequestNote| format!("{}, open for {}", request(it), age(it.since.0));
     section(
         "Open requests and streams that keep it awake",

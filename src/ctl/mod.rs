@@ -1,44 +1,33 @@
-//! The operator's commands. They talk only to the Kubernetes API, with the user's own rights.
+//! The commands `enable`, `status`, `explain`, `wake` and `sleep`. They talk only to the Kubernetes
+//! API, with the user's own rights.
 
 mod enable;
+mod error;
 mod explain;
+pub mod flags;
 mod force;
-mod power;
 mod session;
 mod status;
 mod terminal;
+mod wake_sleep;
 
-use std::io;
+use self::error::{Error, Result};
+use self::flags::Command;
+use self::session::Session;
 
-pub use self::enable::{Announce, Enable, Supervisor, announce, enable};
-pub use self::explain::explain;
-pub use self::force::{Force, force};
-pub use self::power::{sleep, wake};
-pub use self::session::Session;
-pub use self::status::{Format, Listing, status};
-use crate::kubernetes::{StartError, found};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Cluster(#[from] StartError),
-    #[error("cannot {0}: {1}")]
-    Call(String, String),
-    /// The command cannot do what was asked. The text says what to do instead.
-    #[error("{0}")]
-    Unable(String),
-    #[error("cannot write the output: {0}")]
-    Output(#[from] io::Error),
+pub async fn run(command: Command) -> Result<()> {
+    let session = &Session::open(command.access()).await?;
+    let outcome = match &command {
+        Command::Enable(flags) if flags.announce.announce => enable::announce(session, flags).await,
+        Command::Enable(flags) => enable::enable(session, flags).await,
+        Command::Status(flags) => status::status(session, flags).await,
+        Command::Explain(flags) => explain::explain(session, &flags.name, flags.timeout).await,
+        Command::Wake(flags) => wake_sleep::wake(session, flags).await,
+        Command::Sleep(flags) if flags.force => force::force(session, flags).await,
+        Command::Sleep(flags) => wake_sleep::sleep(session, flags).await,
+    };
+    match outcome {
+        Err(Error::Output(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
 }
-
-type Result<T> = std::result::Result<T, Error>;
-
-/// For `map_err`: names what a failed call was for.
-fn cannot<E: ToString>(what: impl ToString) -> impl FnOnce(E) -> Error {
-    move |cause| Error::Call(what.to_string(), cause.to_string())
-}
-
-macro_rules! unable {
-    ($($words:tt)*) => { $crate::ctl::Error::Unable(format!($($words)*)) };
-}
-use unable;

@@ -4,32 +4,32 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, Patch};
+use kube::api::{DynamicObject, ListParams, Patch};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Resource};
 use serde_json::{Value, json};
 
-use super::{Error, Result, cannot, unable};
+use super::error::{Error, Result, cannot, unable};
 use crate::clock;
 use crate::kubernetes::{
-    Access, ApiError, Cluster, Diagnosis, StartError, Stored, Watched, call, diagnose, list_where,
-    patching,
+    Access, ApiError, Cluster, Diagnosis, StartError, Stored, Watched, call, diagnose, found,
+    list_where, patching,
 };
 use crate::model::{Backoff, Name, Timeout, WorkloadRef};
 
 const POLL: Backoff = Backoff::millis(50, 500);
-/// So many failures in a row end a wait; fewer are ridden out.
+/// How many failed calls in a row a wait tolerates.
 const MAX_FAILURES: u32 = 5;
 /// How long a running wakegate may take to react, a change of leader included.
-pub const REACTION: Timeout = Timeout::After(Duration::from_secs(30));
+pub const REACTION_TIMEOUT: Timeout = Timeout::After(Duration::from_secs(30));
 
 pub struct Session {
-    pub(super) cluster: Cluster,
-    pub(super) namespace: Name,
+    pub cluster: Cluster,
+    pub namespace: Name,
 }
 
 impl Session {
-    /// Without a namespace it takes that of the kubeconfig's context, as kubectl does.
+    /// Connects. The default namespace is that of the kubeconfig's context, as in kubectl.
     pub async fn open(access: Access) -> Result<Self> {
         let cluster = Cluster::connect(access).await.map_err(|error| match error {
             StartError::NoConfig(cause) => {
@@ -42,15 +42,19 @@ impl Session {
         Ok(Self { namespace: namespace.map_err(cannot("use the context's namespace"))?, cluster })
     }
 
-    pub(super) fn api<K>(&self) -> Api<K>
+    pub fn api<K>(&self) -> Api<K>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType: Default>,
     {
         self.cluster.api(Some(&self.namespace))
     }
 
+    pub fn activations(&self) -> Api<DynamicObject> {
+        self.cluster.activations(Some(&self.namespace))
+    }
+
     /// For `map_err`: tells a cluster that is out of reach from one that refuses this call.
-    pub(super) fn failed(&self, what: impl ToString) -> impl FnOnce(ApiError) -> Error {
+    pub fn failed(&self, what: impl ToString) -> impl FnOnce(ApiError) -> Error {
         let url = self.cluster.url.clone();
         move |error| match error {
             ApiError::Transport(cause) => StartError::Unreachable { url, cause }.into(),
@@ -59,12 +63,11 @@ impl Session {
         }
     }
 
-    pub(super) async fn find(&self, name: &Name) -> Result<Option<Stored>> {
-        let api = self.cluster.activations(Some(&self.namespace));
-        let object = super::found(call(api.get(name)).await);
+    pub async fn find(&self, name: &Name) -> Result<Option<Stored>> {
+        let object = found(call(self.activations().get(name)).await);
         let object = object.map_err(self.failed(format!("read Activation {name}")))?;
         if object.is_none() {
-            let listed = call(api.list(&ListParams::default().limit(1))).await;
+            let listed = call(self.activations().list(&ListParams::default().limit(1))).await;
             if listed.is_err_and(|error| error.code() == Some(404)) {
                 return Err(StartError::NoCrd.into());
             }
@@ -72,7 +75,7 @@ impl Session {
         Ok(object.and_then(Stored::of))
     }
 
-    pub(super) async fn activation(&self, name: &Name) -> Result<Stored> {
+    pub async fn activation(&self, name: &Name) -> Result<Stored> {
         self.find(name).await?.ok_or_else(|| {
             let namespace = &self.namespace;
             unable!(
@@ -81,16 +84,16 @@ impl Session {
         })
     }
 
-    /// A null value removes its annotation.
-    pub(super) async fn annotate(&self, activation: &Stored, annotations: Value) -> Result<()> {
+    /// Merges `annotations` into the Activation's. A null value removes one.
+    pub async fn annotate(&self, activation: &Stored, annotations: Value) -> Result<()> {
         let patch = json!({"metadata": {"uid": activation.uid, "annotations": annotations}});
-        let (api, name) = (self.cluster.activations(Some(&self.namespace)), &activation.id.name);
-        let patched = call(api.patch(name, &patching(), &Patch::Merge(patch))).await;
+        let name = &activation.id.name;
+        let patched = call(self.activations().patch(name, &patching(), &Patch::Merge(patch))).await;
         patched.map(drop).map_err(self.failed(format!("annotate Activation {name}")))
     }
 
-    /// Reads the Activation until `holds` is true of it. Gives nothing if the time runs out.
-    pub(super) async fn until(
+    /// Reads the Activation until `holds` is true of it. `None` if the time runs out.
+    pub async fn until(
         &self,
         name: &Name,
         limit: Timeout,
@@ -99,7 +102,7 @@ impl Session {
         poll(limit, async || Ok(Some(self.activation(name).await?).filter(&holds))).await
     }
 
-    pub(super) async fn diagnose(&self, activation: &Stored) -> Diagnosis {
+    pub async fn diagnose(&self, activation: &Stored) -> Diagnosis {
         let Ok(declared) = &activation.declared else { return Diagnosis::default() };
         let workload = declared.scale.as_ref().map(|scale| &scale.target);
         diagnose(&self.cluster, &self.namespace, &declared.service, workload).await
@@ -113,14 +116,14 @@ pub async fn list<K: Watched>(
     list_where(api, params, Some).await
 }
 
-/// Repeats `look` until it finds something. Gives nothing if the time runs out.
+/// Repeats `check` until it finds something. `None` if the time runs out.
 pub async fn poll<T>(
     limit: Timeout,
-    mut look: impl AsyncFnMut() -> Result<Option<T>>,
+    mut check: impl AsyncFnMut() -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let (deadline, mut failures) = (limit.deadline(clock::now()), 0);
     for tries in 1..=u32::MAX {
-        match look().await {
+        match check().await {
             Ok(None) => failures = 0,
             Err(Error::Call(..) | Error::Cluster(_)) if failures < MAX_FAILURES => failures += 1,
             settled => return settled,
@@ -147,15 +150,15 @@ pub fn workload(activation: &Stored) -> Result<&WorkloadRef> {
         .ok_or_else(|| unable!("Activation {name} has no spec.scale, so wakegate only proxies it"))
 }
 
-/// Its `Ready` condition, once that describes the current spec.
-pub fn verdict(activation: &Stored) -> Option<&Condition> {
+/// The `Ready` condition, once it describes the current spec.
+pub fn ready_condition(activation: &Stored) -> Option<&Condition> {
     let status = &activation.status;
     let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready");
     ready.filter(|_| status.observed_generation == activation.generation)
 }
 
 pub fn fault(activation: &Stored) -> Option<&Condition> {
-    verdict(activation).filter(|ready| ready.status != "True")
+    ready_condition(activation).filter(|ready| ready.status != "True")
 }
 
 pub fn unanswered(activation: &Stored) -> String {

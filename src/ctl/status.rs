@@ -2,35 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use clap::ValueEnum;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::session::{Session, list, verdict};
+use super::error::{Result, cannot};
+use super::flags::{Format, StatusFlags};
+use super::session::{Session, list, ready_condition};
 use super::terminal::{self, Table};
-use super::{Result, cannot};
-use crate::kubernetes::{StartError, Stored, WatchEvent, Watcher};
+use crate::kubernetes::{StartError, Stored, WatchEvent, Watcher, found};
 use crate::metrics::Watched;
 use crate::model::{Name, Phase, ServiceId};
 
 const HEADINGS: [&str; 8] =
     ["NAMESPACE", "NAME", "STATE", "PODS", "HELD", "LAST REQUEST", "LAST COLD START", "READY"];
-
-pub struct Listing {
-    pub name: Option<Name>,
-    pub all_namespaces: bool,
-    pub watch: bool,
-    pub format: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-}
 
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,7 +33,7 @@ struct Row {
     ready: bool,
     reason: Option<String>,
     message: Option<String>,
-    /// Only in a watch.
+    /// Set only by `--watch`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     deleted: bool,
 }
@@ -54,7 +41,7 @@ struct Row {
 impl Row {
     fn of(activation: &Stored) -> Self {
         let (ready, activity) =
-            (verdict(activation), activation.status.activity.clone().unwrap_or_default());
+            (ready_condition(activation), activation.status.activity.clone().unwrap_or_default());
         Self {
             id: activation.id.clone(),
             state: activation.status.state,
@@ -90,47 +77,47 @@ impl Row {
     }
 }
 
-pub async fn status(session: &Session, listing: &Listing) -> Result<()> {
-    let rows = read(session, listing).await?;
-    let mut printer = Printer { listing, table: Table::default(), has_headings: false };
-    if rows.is_empty() && listing.format == Format::Table {
-        let place = if listing.all_namespaces { "any namespace" } else { &session.namespace };
-        terminal::remark(format!(
+pub async fn status(session: &Session, flags: &StatusFlags) -> Result<()> {
+    let rows = read(session, flags).await?;
+    let mut printer = Printer { flags, table: Table::default(), has_headings: false };
+    if rows.is_empty() && flags.output == Format::Table {
+        let place = if flags.all_namespaces { "any namespace" } else { &session.namespace };
+        terminal::eprint(format!(
             "No Activations in {place}. `wakegate enable SERVICE` makes one."
         ));
     }
     printer.print(&rows)?;
-    if listing.watch { follow(session, printer, rows).await } else { Ok(()) }
+    if flags.watch { follow(session, printer, rows).await } else { Ok(()) }
 }
 
-fn scope<'a>(session: &'a Session, listing: &Listing) -> Option<&'a Name> {
-    Some(&session.namespace).filter(|_| !listing.all_namespaces)
+fn scope<'a>(session: &'a Session, flags: &StatusFlags) -> Option<&'a Name> {
+    Some(&session.namespace).filter(|_| !flags.all_namespaces)
 }
 
-async fn read(session: &Session, listing: &Listing) -> Result<Vec<Row>> {
-    if let Some(name) = &listing.name {
+async fn read(session: &Session, flags: &StatusFlags) -> Result<Vec<Row>> {
+    if let Some(name) = &flags.name {
         return Ok(vec![Row::of(&session.activation(name).await?)]);
     }
-    let api = session.cluster.activations(scope(session, listing));
-    let all = super::found(list(&api, ListParams::default()).await);
+    let api = session.cluster.activations(scope(session, flags));
+    let all = found(list(&api, ListParams::default()).await);
     let all = all.map_err(session.failed("list Activations"))?.ok_or(StartError::NoCrd)?;
     Ok(all.into_iter().filter_map(Stored::of).map(|it| Row::of(&it)).collect())
 }
 
 /// Prints each row that changes, until the user ends the command.
 async fn follow(session: &Session, mut printer: Printer<'_>, rows: Vec<Row>) -> Result<()> {
-    let listing = printer.listing;
+    let flags = printer.flags;
     let (sender, mut events) = mpsc::channel(1);
-    let api = session.cluster.activations(scope(session, listing));
+    let api = session.cluster.activations(scope(session, flags));
     let watcher = Watcher::new(api, Watched::Activations, |event: WatchEvent<_>| async {
         let row = |object| Stored::of(object).map(|it| Row::of(&it));
-        let is_asked_for = |row: &Row| listing.name.as_ref().is_none_or(|it| *it == row.id.name);
+        let is_asked_for = |row: &Row| flags.name.as_ref().is_none_or(|it| *it == row.id.name);
         if let Some(event) = event.filter_map(|object| row(object).filter(is_asked_for)) {
             _ = sender.send(event).await;
         }
     });
     let mut shown: BTreeMap<_, _> = rows.into_iter().map(|row| (row.id.clone(), row)).collect();
-    let (mut unlisted, mut lapses) = (BTreeMap::new(), 0);
+    let (mut unlisted, mut failures) = (BTreeMap::new(), 0);
     let show = async {
         while let Some(event) = events.recv().await {
             let mut gone = Vec::new();
@@ -144,12 +131,12 @@ async fn follow(session: &Session, mut printer: Printer<'_>, rows: Vec<Row>) -> 
                 }
                 WatchEvent::ListDone => gone.extend(std::mem::take(&mut unlisted).into_values()),
                 WatchEvent::Deleted(row) => gone.push(row),
-                WatchEvent::InTouch => lapses = 0,
+                WatchEvent::InTouch => failures = 0,
                 WatchEvent::OutOfTouch => {
-                    lapses += 1u64;
-                    // A single lapse is routine: an old version that calls for a new list.
-                    if lapses == 2 {
-                        terminal::remark("The watch is down, or not allowed; still trying.");
+                    failures += 1u64;
+                    // One failure is routine: an old version that calls for a new list.
+                    if failures == 2 {
+                        terminal::eprint("The watch is down, or not allowed; still trying.");
                     }
                 }
                 WatchEvent::CannotList(error) => return Err(cannot("watch Activations")(error)),
@@ -168,15 +155,15 @@ async fn follow(session: &Session, mut printer: Printer<'_>, rows: Vec<Row>) -> 
 }
 
 struct Printer<'a> {
-    listing: &'a Listing,
+    flags: &'a StatusFlags,
     table: Table,
     has_headings: bool,
 }
 
 impl Printer<'_> {
     fn print(&mut self, rows: &[Row]) -> std::io::Result<()> {
-        match (self.listing.format, rows) {
-            (Format::Json, _) if self.listing.watch => {
+        match (self.flags.output, rows) {
+            (Format::Json, _) if self.flags.watch => {
                 rows.iter().try_for_each(|row| terminal::print(json!(row)))
             }
             (Format::Json, _) => {
@@ -186,7 +173,7 @@ impl Printer<'_> {
             (Format::Table, _) => {
                 let is_first = !std::mem::replace(&mut self.has_headings, true);
                 let headings = is_first.then(|| HEADINGS.map(str::to_owned));
-                let first_column = usize::from(!self.listing.all_namespaces);
+                let first_column = usize::from(!self.flags.all_namespaces);
                 let lines = headings.into_iter().chain(rows.iter().map(Row::cells));
                 self.table.print(&lines.map(|it| it[first_column..].to_vec()).collect::<Vec<_>>())
             }

@@ -1,4 +1,4 @@
-//! Output. Every line passes through here, so no text from a request or an object steers a terminal.
+//! Prints the commands' output, with control characters escaped.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -6,21 +6,20 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::model::Readable;
-use crate::model::printable;
+use crate::model::{Readable, printable};
 
 pub fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(&line.to_string()))
 }
 
-/// Reports progress. A reader that has left must not stop a change half-way.
+/// Prints progress and ignores errors: a closed pipe must not stop a change half-way.
 macro_rules! say {
     ($($words:tt)*) => { _ = $crate::ctl::terminal::print(format!($($words)*)) };
 }
 pub(super) use say;
 
-/// For what is not part of the output proper.
-pub fn remark(line: impl Display) {
+/// Prints a line on standard error.
+pub fn eprint(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
 }
 
@@ -35,8 +34,8 @@ pub fn age(then: Timestamp) -> String {
     }
 }
 
-/// A longer cell pushes the rest of its own row aside.
-const WIDEST_COLUMN: usize = 80;
+/// The widest column. A longer cell shifts the rest of its own row.
+const MAX_WIDTH: usize = 80;
 
 /// Columns that widen as rows come.
 #[derive(Default)]
@@ -49,7 +48,7 @@ impl Table {
         for row in rows {
             self.widths.resize(self.widths.len().max(row.len()), 0);
             for (width, cell) in self.widths.iter_mut().zip(row) {
-                *width = printable(cell).chars().count().clamp(*width, WIDEST_COLUMN);
+                *width = printable(cell).chars().count().clamp(*width, MAX_WIDTH);
             }
         }
         rows.iter().try_for_each(|row| {

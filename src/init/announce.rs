@@ -15,22 +15,22 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::child::Child;
 use super::config::Announcement;
-use super::http::{Call, authority, bearer, refusal};
-use super::log::say;
-use super::{fail, files};
+use super::files;
+use super::http::{Call, authority, bearer, error_message};
+use super::log::{fail, log};
 use crate::model::Backoff;
 use crate::tasks::BoxError;
 
 pub const FLAG: &str = "--announce";
 
-/// By then Kubernetes has long published the pod's address.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to keep trying. By then Kubernetes has long published the pod's address.
+const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::millis(10, 500);
 const MAX_REPLICAS: usize = 64;
 
 enum Failure {
-    Passing(BoxError),
-    Final(BoxError),
+    Transient(BoxError),
+    Permanent(BoxError),
 }
 
 /// Starts the process that announces.
@@ -42,7 +42,7 @@ pub fn start() -> Option<Child> {
         command.arg0("wakegate-init").arg(FLAG).env("RES_OPTIONS", resolver_options);
         Child::start(command.stdin(Stdio::null()).stdout(Stdio::null()))
     });
-    started.inspect_err(|error| say(format_args!("cannot announce: {error}"))).ok()
+    started.inspect_err(|error| log(format_args!("cannot announce: {error}"))).ok()
 }
 
 pub async fn run(announcement: Announcement) -> ExitCode {
@@ -54,19 +54,19 @@ pub async fn run(announcement: Announcement) -> ExitCode {
 }
 
 async fn announce(announcement: &Announcement, authority: &str) -> Result<(), BoxError> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let call = &Call {
         method: Method::POST,
         authority: authority.into(),
         target: "/announce".into(),
         authorization: bearer(&announcement.token)?,
     };
-    let replicas = persist(deadline, async || resolve(announcement).await).await?;
-    let tellings = replicas.iter().map(|&replica| async move {
-        let outcome = persist(deadline, async || tell(replica, call).await).await;
+    let replicas = retry(deadline, async || resolve(announcement).await).await?;
+    let posts = replicas.iter().map(|&replica| async move {
+        let outcome = retry(deadline, async || post(replica, call).await).await;
         outcome.err().map(|error| (replica, error))
     });
-    let failures: Vec<_> = join_all(tellings).await.into_iter().flatten().collect();
+    let failures: Vec<_> = join_all(posts).await.into_iter().flatten().collect();
     let Some((replica, error)) = failures.first() else { return Ok(()) };
     let (failed, all) = (failures.len(), replicas.len());
     Err(format!("{error} (at {}; {failed} of {all} failed)", replica.ip()).into())
@@ -74,27 +74,27 @@ async fn announce(announcement: &Announcement, authority: &str) -> Result<(), Bo
 
 async fn resolve(announcement: &Announcement) -> Result<Vec<SocketAddr>, Failure> {
     let found = lookup_host((&*announcement.host, announcement.port)).await;
-    let mut replicas: Vec<_> = found.map_err(Failure::passing)?.collect();
+    let mut replicas: Vec<_> = found.map_err(Failure::transient)?.collect();
     replicas.sort_unstable();
     replicas.dedup();
     replicas.truncate(MAX_REPLICAS);
     Ok(replicas)
 }
 
-async fn tell(replica: SocketAddr, call: &Call) -> Result<(), Failure> {
-    let stream = TcpStream::connect(replica).await.map_err(Failure::passing)?;
-    let response = call.send(stream).await.map_err(Failure::Passing)?;
+async fn post(replica: SocketAddr, call: &Call) -> Result<(), Failure> {
+    let stream = TcpStream::connect(replica).await.map_err(Failure::transient)?;
+    let response = call.send(stream).await.map_err(Failure::Transient)?;
     match response.status() {
         status if status.is_success() => Ok(()),
         status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-            Err(Failure::passing(refusal(response).await))
+            Err(Failure::transient(error_message(response).await))
         }
-        _ => Err(Failure::Final(refusal(response).await.into())),
+        _ => Err(Failure::Permanent(error_message(response).await.into())),
     }
 }
 
-/// Repeats `attempt` while it fails in passing. At the deadline it gives the last failure.
-async fn persist<T>(
+/// Repeats `attempt` while it fails transiently. At the deadline it returns the last failure.
+async fn retry<T>(
     deadline: Instant,
     attempt: impl AsyncFn() -> Result<T, Failure>,
 ) -> Result<T, BoxError> {
@@ -103,8 +103,8 @@ async fn persist<T>(
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Passing(error)) => (last, failures) = (error, failures + 1),
+                Err(Failure::Permanent(error)) => return Err(error),
+                Err(Failure::Transient(error)) => (last, failures) = (error, failures + 1),
             }
             sleep(RETRY.jittered(failures)).await;
         }
@@ -113,7 +113,7 @@ async fn persist<T>(
 }
 
 impl Failure {
-    fn passing(cause: impl Into<BoxError>) -> Self {
-        Self::Passing(cause.into())
+    fn transient(cause: impl Into<BoxError>) -> Self {
+        Self::Transient(cause.into())
     }
 }

@@ -1,7 +1,7 @@
 //! Waits until the birth dependencies are ready, by watching the supervisor's own Pod.
 //!
-//! A watch that names no version begins with the Pod as it is, so after any failure the cure is to
-//! watch again. The client is this small one, not kube's, to keep the process small.
+//! A watch that names no version begins with the Pod as it is, so after any failure it simply
+//! watches again. The client is this small one, not kube's, to keep the process small.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,18 +17,18 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
-use super::config::Birth;
+use super::config::BirthDeps;
 use super::files;
-use super::http::{Call, authority, bearer, refusal};
-use super::log::say;
+use super::http::{Call, authority, bearer, error_message};
+use super::log::log;
 use crate::model::Backoff;
 use crate::tasks::BoxError;
 
 const RETRY: Backoff = Backoff::millis(50, 1000);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// A quiet watch is renewed, so that a dead one cannot use up the default birth timeout.
+/// When a quiet watch is renewed, so that a dead one cannot use up the birth timeout.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
-/// More than the API server stores for one object.
+/// The largest watch event: more than the API server stores for one object.
 const MAX_EVENT_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize)]
@@ -62,20 +62,20 @@ struct ContainerStatus {
 }
 
 struct Wait<'a> {
-    birth: &'a Birth,
-    /// What stood in the way when the Pod was last seen, or sought.
-    obstacle: String,
+    birth: &'a BirthDeps,
+    /// Why the wait is not over, as of the last event or failure.
+    blocker: String,
 }
 
-/// Ends when every dependency is ready, or at the timeout with what stood in the way.
-pub async fn dependencies_ready(birth: &Birth) -> Result<(), String> {
-    let obstacle = format!("the pod {}/{} was not seen", birth.namespace, birth.pod);
-    let mut wait = Wait { birth, obstacle };
+/// Waits until every dependency is ready. At the timeout, the error says what is not.
+pub async fn dependencies_ready(birth: &BirthDeps) -> Result<(), String> {
+    let blocker = format!("the pod {}/{} was not seen", birth.namespace, birth.pod);
+    let mut wait = Wait { birth, blocker };
     let names = birth.containers.join(", ");
-    say(format_args!("waiting for {names} to be ready"));
+    log(format_args!("waiting for {names} to be ready"));
     let limit = birth.timeout.duration().unwrap_or(Duration::MAX);
     timeout(limit, wait.until_ready()).await.map_err(|_| {
-        format!("timed out after {} waiting for {names}: {}", birth.timeout, wait.obstacle)
+        format!("timed out after {} waiting for {names}: {}", birth.timeout, wait.blocker)
     })
 }
 
@@ -85,9 +85,9 @@ impl Wait<'_> {
         loop {
             match self.watch().await.map_err(|error| format!("cannot watch the pod: {error}")) {
                 Ok(true) => return,
-                Err(obstacle) if obstacle != self.obstacle => {
-                    say(&obstacle);
-                    self.obstacle = obstacle;
+                Err(blocker) if blocker != self.blocker => {
+                    log(&blocker);
+                    self.blocker = blocker;
                 }
                 _ => {}
             }
@@ -123,23 +123,23 @@ impl Wait<'_> {
             Event::Error { message } => return Err(message.into()),
         };
         let all = || status.container_statuses.iter().chain(&status.init_container_statuses);
-        let obstacle = |name: &String| match all().find(|container| container.name == *name) {
+        let blocker = |name: &String| match all().find(|container| container.name == *name) {
             Some(container) => (!container.ready).then(|| format!("{name} is not ready")),
             None => Some(format!("the pod's status has no container {name}")),
         };
-        let obstacles: Vec<_> = self.birth.containers.iter().filter_map(obstacle).collect();
-        self.obstacle = obstacles.join("; ");
-        Ok(obstacles.is_empty())
+        let blockers: Vec<_> = self.birth.containers.iter().filter_map(blocker).collect();
+        self.blocker = blockers.join("; ");
+        Ok(blockers.is_empty())
     }
 }
 
-/// Reads the credentials anew each time, because the kubelet rotates them.
-async fn open_watch(birth: &Birth) -> Result<Response<Incoming>, BoxError> {
+/// Opens the watch. It rereads the credentials, because the kubelet rotates them.
+async fn open_watch(birth: &BirthDeps) -> Result<Response<Incoming>, BoxError> {
     let variable = |name| std::env::var(name).map_err(|_| format!("{name} is not set"));
     let host = variable("KUBERNETES_SERVICE_HOST")?;
     let port = variable("KUBERNETES_SERVICE_PORT")?.parse();
     let port = port.map_err(|_| "KUBERNETES_SERVICE_PORT is not a port")?;
-    let Birth { pod, namespace, service_account, .. } = birth;
+    let BirthDeps { pod, namespace, service_account, .. } = birth;
     let call = Call {
         method: Method::GET,
         authority: authority(&host, port),
@@ -148,14 +148,18 @@ async fn open_watch(birth: &Birth) -> Result<Response<Incoming>, BoxError> {
         ),
         authorization: bearer(&service_account.join("token"))?,
     };
-    let tls = trusting(&files::read(&service_account.join("ca.crt"))?)?;
+    let tls = tls_connector(&files::read(&service_account.join("ca.crt"))?)?;
     let stream = TcpStream::connect((&*host, port)).await?;
     stream.set_nodelay(true)?;
     let response = call.send(tls.connect(ServerName::try_from(host)?, stream).await?).await?;
-    if response.status().is_success() { Ok(response) } else { Err(refusal(response).await.into()) }
+    if response.status().is_success() {
+        Ok(response)
+    } else {
+        Err(error_message(response).await.into())
+    }
 }
 
-fn trusting(authorities: &str) -> Result<TlsConnector, BoxError> {
+fn tls_connector(authorities: &str) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten(),

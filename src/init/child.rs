@@ -1,4 +1,4 @@
-//! The processes under the supervisor: those it started, and the orphans that fall to it.
+//! The processes under the supervisor: those it started, and the orphans that it adopts.
 
 use std::io;
 use std::process::Command;
@@ -29,8 +29,8 @@ impl Child {
     }
 }
 
-/// Makes orphans fall to this process even when it is not PID 1, as in a pod that shares its
-/// process namespace. Where the kernel refuses, they fall to PID 1 as before.
+/// Makes this process a subreaper, for when it is not PID 1, as in a pod that shares its process
+/// namespace. If the kernel refuses, PID 1 still gets the orphans.
 pub fn adopt_orphans() {
     process::set_child_subreaper(Some(process::getpid())).ok();
 }

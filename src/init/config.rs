@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::graveyard::GraveName;
+use super::graveyard::TombstoneName;
 use crate::model::{TOKEN_DIRECTORY, TOKEN_FILE, Timeout};
 
 const NAME: Variable = Variable("KUBEXIT_NAME");
@@ -21,7 +21,7 @@ const SERVICE_ACCOUNT: Variable = Variable("WAKEGATE_SERVICE_ACCOUNT");
 const ANNOUNCE: Variable = Variable("WAKEGATE_ANNOUNCE");
 const ANNOUNCE_TOKEN: Variable = Variable("WAKEGATE_ANNOUNCE_TOKEN");
 
-/// A list and not a prefix, because Kubernetes makes up variables from the names of Services.
+/// kubexit's variables. A prefix would also match those that Kubernetes makes for Services.
 const KUBEXIT: [Variable; 8] =
     [NAME, GRAVEYARD, BIRTH_DEPS, DEATH_DEPS, BIRTH_TIMEOUT, GRACE_PERIOD, POD_NAME, NAMESPACE];
 
@@ -42,20 +42,20 @@ pub struct Config {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// Absent when the supervisor only announces.
-    pub ordering: Option<Ordering>,
+    pub dependencies: Option<Dependencies>,
     pub announces: bool,
 }
 
-/// The container's place among the others.
-pub struct Ordering {
-    pub name: GraveName,
+/// The container's name and dependencies, from kubexit's variables.
+pub struct Dependencies {
+    pub name: TombstoneName,
     pub graveyard: PathBuf,
-    pub birth: Option<Birth>,
-    pub death_deps: Vec<GraveName>,
+    pub birth: Option<BirthDeps>,
+    pub death_deps: Vec<TombstoneName>,
     pub grace_period: Timeout,
 }
 
-pub struct Birth {
+pub struct BirthDeps {
     pub containers: Vec<String>,
     pub timeout: Timeout,
     pub pod: String,
@@ -75,31 +75,36 @@ impl Config {
             command.split_first().ok_or_else(|| BadConfig::Usage("no command is given".into()))?;
         let announces = Announcement::read()?.is_some();
         let is_ordered = !announces || KUBEXIT.iter().any(|variable| variable.raw().is_some());
-        let ordering = is_ordered.then(Ordering::read).transpose()?;
-        Ok(Self { program: program.clone(), arguments: arguments.to_vec(), ordering, announces })
+        let dependencies = is_ordered.then(Dependencies::read).transpose()?;
+        Ok(Self {
+            program: program.clone(),
+            arguments: arguments.to_vec(),
+            dependencies,
+            announces,
+        })
     }
 }
 
-impl Ordering {
+impl Dependencies {
     fn read() -> Result<Self, BadConfig> {
         Ok(Self {
             name: NAME.required(str::parse)?,
             graveyard: GRAVEYARD.path_or("/graveyard"),
-            birth: Birth::read()?,
+            birth: BirthDeps::read()?,
             death_deps: DEATH_DEPS.names()?,
             grace_period: GRACE_PERIOD.timeout()?,
         })
     }
 }
 
-impl Birth {
+impl BirthDeps {
     fn read() -> Result<Option<Self>, BadConfig> {
         let (containers, timeout) = (BIRTH_DEPS.names()?, BIRTH_TIMEOUT.timeout()?);
         if containers.is_empty() {
             return Ok(None);
         }
         Ok(Some(Self {
-            containers: containers.iter().map(GraveName::to_string).collect(),
+            containers: containers.iter().map(TombstoneName::to_string).collect(),
             timeout,
             pod: POD_NAME.required(object_name)?,
             namespace: NAMESPACE.required(object_name)?,
@@ -152,7 +157,7 @@ impl Variable {
         self.parsed(parse)?.ok_or(BadConfig::Missing(self.0))
     }
 
-    fn names(self) -> Result<Vec<GraveName>, BadConfig> {
+    fn names(self) -> Result<Vec<TombstoneName>, BadConfig> {
         let names = self.parsed(|list| {
             list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::parse).collect()
         });

@@ -1,4 +1,4 @@
-//! Files that other containers read, perhaps as other users: each appears whole or not at all.
+//! File helpers. Writes are atomic, because other containers read them, perhaps as other users.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
@@ -7,32 +7,32 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-/// Begins the name of every file of ours that is not a tombstone.
+/// The prefix of every file of ours that is not a tombstone.
 pub const OWN_PREFIX: &str = ".wakegate.";
-/// Far more than a tombstone, a token or a bundle of certificates takes.
+/// The most that is read: far more than a tombstone, token or CA bundle takes.
 const MAX_BYTES: u64 = 1 << 20;
 
-/// A file under a temporary name, which is removed unless it is published.
-pub struct Draft {
+/// A file under a temporary name, which is removed unless it is persisted.
+pub struct TempFile {
     pub file: File,
     path: RemovedOnDrop,
 }
 
 struct RemovedOnDrop(PathBuf);
 
-impl Draft {
+impl TempFile {
     pub fn new(directory: &Path, mut content: impl Read, mode: u32) -> io::Result<Self> {
         fs::create_dir_all(directory)?;
         let path = directory.join(format!("{OWN_PREFIX}{:016x}.draft", fastrand::u64(..)));
-        let mut draft = Self { file: File::create_new(&path)?, path: RemovedOnDrop(path) };
-        // Whatever the umask. A file system that has no modes may refuse.
-        draft.file.set_permissions(Permissions::from_mode(mode)).ok();
-        io::copy(&mut content, &mut draft.file)?;
-        Ok(draft)
+        let mut temp_file = Self { file: File::create_new(&path)?, path: RemovedOnDrop(path) };
+        // Overrides the umask. A file system that has no modes may refuse.
+        temp_file.file.set_permissions(Permissions::from_mode(mode)).ok();
+        io::copy(&mut content, &mut temp_file.file)?;
+        Ok(temp_file)
     }
 
-    /// Gives it its name, in place of any file that had it.
-    pub fn publish(self, path: &Path) -> io::Result<File> {
+    /// Renames it to `path`, replacing any file there.
+    pub fn persist(self, path: &Path) -> io::Result<File> {
         fs::rename(&self.path.0, path)?;
         Ok(self.file)
     }

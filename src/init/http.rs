@@ -55,7 +55,7 @@ impl Call {
 }
 
 /// The status of a response and the reason in its body: a Kubernetes `Status`, or a line of text.
-pub async fn refusal(mut response: Response<Incoming>) -> String {
+pub async fn error_message(mut response: Response<Incoming>) -> String {
     #[derive(serde::Deserialize)]
     struct Status {
         message: String,

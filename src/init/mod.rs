@@ -22,7 +22,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use self::config::{Announcement, BadConfig, Config};
-use self::log::say;
+use self::log::{fail, log};
 
 const HELP: &str = include_str!("help.txt");
 const VERSION: &str = concat!("wakegate-init ", env!("CARGO_PKG_VERSION"), "\n");
@@ -32,7 +32,7 @@ const BAD_CONFIGURATION: u8 = 2;
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     dispatch(&arguments).unwrap_or_else(|error| {
-        say(error);
+        log(error);
         BAD_CONFIGURATION.into()
     })
 }
@@ -63,7 +63,7 @@ fn print(text: &str) -> ExitCode {
 fn install(directory: &Path) -> ExitCode {
     let copy = || {
         let program = std::fs::File::open(files::own_program()?)?;
-        files::Draft::new(directory, program, 0o755)?.publish(&directory.join("wakegate-init"))
+        files::TempFile::new(directory, program, 0o755)?.persist(&directory.join("wakegate-init"))
     };
     match copy() {
         Ok(_) => ExitCode::SUCCESS,
@@ -81,9 +81,4 @@ fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
         }
         Err(error) => fail(format_args!("cannot start: {error}")),
     }
-}
-
-fn fail(cause: impl std::fmt::Display) -> ExitCode {
-    say(cause);
-    ExitCode::FAILURE
 }

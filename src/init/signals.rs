@@ -13,15 +13,15 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::{Cause, Origin};
 use tokio::net::UnixStream;
 
-/// Those that cannot be caught, and those that mean a fault of this very process: it would go
-/// back to the faulty instruction for ever.
-const LEFT_ALONE: [Signal; 6] =
+/// Signals that cannot be caught, and faults of this process: after a handler, it would retry the
+/// faulty instruction for ever.
+const UNCAUGHT: [Signal; 6] =
     [Signal::KILL, Signal::STOP, Signal::ILL, Signal::FPE, Signal::SEGV, Signal::BUS];
-const FROM_TERMINALS: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TSTP, Signal::WINCH];
-const REQUESTS_TO_END: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP];
+const TERMINAL_SIGNALS: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TSTP, Signal::WINCH];
+const STOP_REQUESTS: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP];
 
-/// Never dropped: with the socket's reading end closed, a handler's write would raise PIPE, and so
-/// would that signal's own handler, for ever.
+/// The signal handlers. Never dropped: with the socket closed, a handler's write would raise PIPE,
+/// and so would that signal's own handler, for ever.
 pub struct Signals(ManuallyDrop<SignalDelivery<UnixStream, WithOrigin>>);
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
         let numbers = (1..=Signal::rt_max().as_raw())
-            .filter(|&number| Signal::from_raw(number).is_some_and(|it| !LEFT_ALONE.contains(&it)));
+            .filter(|&number| Signal::from_raw(number).is_some_and(|it| !UNCAUGHT.contains(&it)));
         SignalDelivery::with_pipe(reader, writer.into_std()?, WithOrigin::default(), numbers)
             .map(|delivery| Self(ManuallyDrop::new(delivery)))
     }
@@ -61,11 +61,11 @@ impl Caught {
         let signal = Signal::from_raw(origin.signal)?;
         // Such as the PIPE for a log line that nobody reads.
         let is_own = origin.process.is_some_and(|sender| sender.pid == getpid().as_raw_pid());
-        let reached_our_group = origin.cause == Cause::Kernel && FROM_TERMINALS.contains(&signal);
+        let reached_our_group = origin.cause == Cause::Kernel && TERMINAL_SIGNALS.contains(&signal);
         (signal != Signal::CHILD && !is_own).then_some(Self { signal, reached_our_group })
     }
 
-    pub fn asks_to_end(&self) -> bool {
-        REQUESTS_TO_END.contains(&self.signal)
+    pub fn is_stop_request(&self) -> bool {
+        STOP_REQUESTS.contains(&self.signal)
     }
 }

@@ -1,4 +1,4 @@
-//! One life of a container: wait for birth, run the child, leave a tombstone.
+//! One run of a container: wait for birth dependencies, run the child, write a tombstone.
 //!
 //! Each step looks at the signals and the graveyard as they are, and only then waits, so it does
 //! not matter when something happened.
@@ -13,18 +13,18 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::child::{self, Child, Exit};
-use super::config::{Config, Ordering};
-use super::graveyard::{Grave, Vigil};
-use super::log::say;
+use super::config::{Config, Dependencies};
+use super::graveyard::{DeathWatcher, TombstoneWriter};
+use super::log::{fail, log};
 use super::signals::{Caught, Signals};
-use super::{announce, birth, fail};
+use super::{announce, birth};
 use crate::model::Timeout;
 
 #[derive(Clone, Copy)]
 enum Outcome {
     Ran(Exit),
     /// A death dependency died before the child started.
-    Needless,
+    Skipped,
     NeverStarted,
 }
 
@@ -41,8 +41,8 @@ pub async fn run(config: Config) -> ExitCode {
     };
     child::adopt_orphans();
     let mut supervisor = Supervisor { config: &config, signals, announcer: None };
-    let outcome = match &config.ordering {
-        Some(ordering) => supervisor.run_in_order(ordering).await,
+    let outcome = match &config.dependencies {
+        Some(deps) => supervisor.run_with_dependencies(deps).await,
         None => supervisor.run_alone().await,
     };
     outcome.exit_status()
@@ -51,58 +51,68 @@ pub async fn run(config: Config) -> ExitCode {
 impl Supervisor<'_> {
     async fn run_alone(&mut self) -> Outcome {
         let Some(child) = self.start() else { return Outcome::NeverStarted };
-        self.attend(child, pending()).await
+        self.supervise(child, pending()).await
     }
 
-    async fn run_in_order(&mut self, ordering: &Ordering) -> Outcome {
-        let mut grave = Grave::new(&ordering.graveyard, &ordering.name);
-        let mut vigil = Vigil::begin(ordering, grave.recall());
-        let outcome = match grave.claim().await {
-            Ok(()) => self.live(ordering, &mut grave, &mut vigil).await,
+    async fn run_with_dependencies(&mut self, deps: &Dependencies) -> Outcome {
+        let Dependencies { name, graveyard, death_deps, .. } = deps;
+        let mut writer = TombstoneWriter::new(graveyard, name);
+        let mut watcher = DeathWatcher::new(name, graveyard, death_deps, writer.read_history());
+        let outcome = match writer.begin_run().await {
+            Ok(()) => self.run_child(deps, &mut writer, &mut watcher).await,
             Err(error) => never_started(error),
         };
-        // The child's status stands even if this fails: the released lock tells of the death.
-        grave.record_death(outcome.exit_code(), vigil.end()).await.unwrap_or_else(say);
+        // The child's status stands even if this fails: the released lock shows the death.
+        writer.record_death(outcome.exit_code(), watcher.end()).await.unwrap_or_else(log);
         outcome
     }
 
-    async fn live(&mut self, ordering: &Ordering, grave: &mut Grave, vigil: &mut Vigil) -> Outcome {
-        if let Err(outcome) = self.await_birth(ordering, vigil).await {
+    async fn run_child(
+        &mut self,
+        deps: &Dependencies,
+        writer: &mut TombstoneWriter,
+        watcher: &mut DeathWatcher,
+    ) -> Outcome {
+        if let Err(outcome) = self.await_birth(deps, watcher).await {
             return outcome;
         }
         let Some(child) = self.start() else { return Outcome::NeverStarted };
-        self.attend(child, async {
-            let record_birth = grave.record_birth().map(|outcome| outcome.unwrap_or_else(say));
-            tokio::join!(record_birth, stop_after_death(child, vigil, ordering.grace_period));
+        self.supervise(child, async {
+            let record_birth = writer.record_birth().map(|outcome| outcome.unwrap_or_else(log));
+            tokio::join!(record_birth, stop_after_death(child, watcher, deps.grace_period));
         })
         .await
     }
 
-    async fn await_birth(&mut self, ordering: &Ordering, vigil: &mut Vigil) -> Result<(), Outcome> {
+    async fn await_birth(
+        &mut self,
+        deps: &Dependencies,
+        watcher: &mut DeathWatcher,
+    ) -> Result<(), Outcome> {
         let mut readiness = pin!(async {
-            match &ordering.birth {
+            match &deps.birth {
                 Some(birth) => birth::dependencies_ready(birth).await,
                 None => Ok(()),
             }
         });
-        let mut verdict: Option<Result<(), String>> = None;
+        let mut ready: Option<Result<(), String>> = None;
         loop {
             // A command that was run inside the container may have left orphans already.
             while child::reap().is_some() {}
-            if let Some(death) = vigil.look() {
-                say(format_args!("{death}; not starting the command"));
-                return Err(Outcome::Needless);
+            if let Some(death) = watcher.check() {
+                log(format_args!("{death}; not starting the command"));
+                return Err(Outcome::Skipped);
             }
-            if self.signals.take().iter().any(Caught::asks_to_end) {
+            if self.signals.take().iter().any(Caught::is_stop_request) {
                 return Err(never_started("told to stop before the command started"));
             }
-            if let Some(verdict) = verdict {
-                return verdict.map_err(never_started);
+            if let Some(ready) = ready {
+                return ready.map_err(never_started);
             }
             tokio::select! {
-                outcome = &mut readiness => verdict = Some(outcome),
+                outcome = &mut readiness => ready = Some(outcome),
                 () = self.signals.arrival() => {}
-                () = vigil.change() => {}
+                () = watcher.change() => {}
             }
         }
     }
@@ -110,19 +120,19 @@ impl Supervisor<'_> {
     fn start(&mut self) -> Option<Child> {
         let Config { program, arguments, announces, .. } = self.config;
         let child = Child::start(Command::new(program).args(arguments))
-            .inspect_err(|error| say(format_args!("cannot start {}: {error}", program.display())))
+            .inspect_err(|error| log(format_args!("cannot start {}: {error}", program.display())))
             .ok()?;
         self.announcer = announces.then(announce::start).flatten();
         Some(child)
     }
 
-    /// Forwards signals and reaps until the child ends. `duties` run no longer than that.
-    async fn attend(&mut self, child: Child, duties: impl Future<Output = ()>) -> Outcome {
-        let mut duties = pin!(duties.fuse());
+    /// Forwards signals and reaps until the child ends. `background` runs no longer than that.
+    async fn supervise(&mut self, child: Child, background: impl Future<Output = ()>) -> Outcome {
+        let mut background = pin!(background.fuse());
         loop {
             tokio::select! {
                 biased;
-                () = &mut duties => {}
+                () = &mut background => {}
                 () = self.signals.arrival() => {}
             }
             for Caught { signal, reached_our_group } in self.signals.take() {
@@ -148,30 +158,30 @@ impl Supervisor<'_> {
             } else if self.announcer.take_if(|announcer| *announcer == ended).is_some()
                 && let Exit::Signal(number) = exit
             {
-                say(format_args!("cannot announce: ended by signal {number}"));
+                log(format_args!("cannot announce: ended by signal {number}"));
             }
         }
         childs_exit
     }
 }
 
-async fn stop_after_death(child: Child, vigil: &mut Vigil, grace_period: Timeout) {
-    let death = vigil.death().await;
-    say(format_args!("{death}; stopping the command"));
+async fn stop_after_death(child: Child, watcher: &mut DeathWatcher, grace_period: Timeout) {
+    let death = watcher.death().await;
+    log(format_args!("{death}; stopping the command"));
     send(child, Signal::TERM);
     sleep(grace_period.duration().unwrap_or(Duration::MAX)).await;
-    say(format_args!("the command outlasted its grace period of {grace_period}; killing it"));
+    log(format_args!("the command outlasted its grace period of {grace_period}; killing it"));
     send(child, Signal::KILL);
 }
 
 fn send(child: Child, signal: Signal) {
     if let Err(error) = child.signal(signal) {
-        say(format_args!("cannot send signal {}: {error}", signal.as_raw()));
+        log(format_args!("cannot send signal {}: {error}", signal.as_raw()));
     }
 }
 
 fn never_started(cause: impl std::fmt::Display) -> Outcome {
-    say(cause);
+    log(cause);
     Outcome::NeverStarted
 }
 
@@ -180,16 +190,16 @@ impl Outcome {
         match self {
             Self::Ran(Exit::Code(code)) => code.into(),
             Self::Ran(Exit::Signal(_)) => u8::MAX.into(),
-            Self::Needless => ExitCode::SUCCESS,
+            Self::Skipped => ExitCode::SUCCESS,
             Self::NeverStarted => ExitCode::FAILURE,
         }
     }
 
-    /// For the tombstone.
+    /// The tombstone's `ExitCode`.
     fn exit_code(self) -> i32 {
         match self {
             Self::Ran(Exit::Code(code)) => code.into(),
-            Self::Needless => 0,
+            Self::Skipped => 0,
             Self::Ran(Exit::Signal(_)) | Self::NeverStarted => -1,
         }
     }

@@ -1,37 +1,16 @@
-//! What is counted. The request path only ever adds to an atomic.
+//! The counters behind `/metrics`. The request path only ever adds to an atomic.
 
+mod counter;
 mod occupancy;
 mod process;
 mod time;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use http::StatusCode;
 
+pub use counter::Counter;
 pub use occupancy::{Occupancy, Reading};
 pub use process::{PROCESS, Watched};
 pub use time::{Histogram, Seconds, Sleeps, Starts};
-
-#[derive(Debug, Default)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    pub fn add(&self, count: u64) {
-        self.0.fetch_add(count, Relaxed);
-    }
-
-    pub fn add_one(&self) {
-        self.add(1);
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
 
 /// The errors that wakegate itself answers with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +24,7 @@ pub enum ErrorKind {
     HoldTimeout,
     ResponseTimeout,
     UpstreamFailed,
-    /// It had begun, so the caller sees a reset and no header.
+    /// The response broke off, so the caller sees a reset and no header.
     ResponseCut,
     Loop,
 }
@@ -98,7 +77,7 @@ impl ErrorCounters {
     }
 }
 
-/// By the first digit of the status.
+/// Responses by status class.
 #[derive(Debug, Default)]
 pub struct ResponseCounters([Counter; 5]);
 
@@ -127,6 +106,6 @@ pub struct ServiceCounters {
     pub served_early: Seconds,
     /// Its front has a selector, so callers go past wakegate.
     pub front_bypassed: std::sync::atomic::AtomicBool,
-    /// Kept only under a convention that reports load.
+    /// Open requests over time. Kept only if a filter reports load.
     pub occupancy: Occupancy,
 }

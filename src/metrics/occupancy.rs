@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::model::Moment;
 
-/// Four million open requests. The other 42 bits hold microseconds, and wrap.
+/// The bits that count open requests. The other 42 hold microseconds, and wrap.
 const COUNT_BITS: u32 = 22;
 
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ pub struct Occupancy {
     is_read: AtomicBool,
 }
 
-/// It means something only beside an earlier one, from less than 25 request-days ago.
+/// A snapshot, to compare with one from less than 25 request-days before.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
     pub open: u32,
@@ -47,7 +47,7 @@ impl Occupancy {
         }
     }
 
-    /// Returns true to the one caller who finds that nobody takes readings, and has to see to it.
+    /// Returns true to the one caller that finds no reader, and must then start one.
     pub fn claim_reader(&self) -> bool {
         !self.is_read.load(SeqCst) && !self.is_read.swap(true, SeqCst)
     }

@@ -1,10 +1,10 @@
-//! What is counted once for the whole process.
+//! Process-wide metrics.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::Counter;
+use super::counter::Counter;
 
 pub static PROCESS: Process = Process {
     telemetry_dropped: Counter::new(),
@@ -21,7 +21,7 @@ pub struct Process {
     pub log_lines_dropped: Counter,
     pub announcements_accepted: Counter,
     pub announcements_refused: Counter,
-    /// A process that stands alone is its own leader.
+    /// Whether this replica is the leader. A standalone process is.
     leads: AtomicBool,
     /// The connection to Knative's autoscaler.
     pub autoscaler: Health,
@@ -38,7 +38,7 @@ pub enum Watched {
     Nodes,
 }
 
-/// Whether it works, and how often it has failed. Absent until it has been tried.
+/// Whether a connection is up, and how often it has failed. Absent until it has been tried.
 pub struct Health(Mutex<Option<(bool, u64)>>);
 
 impl Process {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Counter;
+use super::counter::Counter;
 use crate::model::Moment;
 
-/// From a warm request to the start of a model server, in microseconds.
+/// Bucket bounds in microseconds, from a warm request to the start of a model server.
 const BOUNDS: [u64; 15] = [
     1_000,
     2_500,
@@ -46,7 +46,7 @@ fn micros(duration: Duration) -> u64 {
 #[derive(Debug, Default)]
 pub struct Histogram {
     pub sum: Seconds,
-    /// The last is for what is beyond every bound.
+    /// One for each bound, and one for `+Inf`.
     buckets: [Counter; BOUNDS.len() + 1],
 }
 
@@ -90,7 +90,7 @@ impl Starts {
         *self.progress.lock() = (None, Some(took));
     }
 
-    /// What an earlier process measured, which is better than nothing.
+    /// Takes the last duration from an earlier process, unless this one has its own.
     pub fn recall(&self, took: Option<Duration>) {
         let last = &mut self.progress.lock().1;
         *last = last.or(took);

@@ -12,7 +12,7 @@ pub struct PodRef {
     pub name: Name,
 }
 
-/// What makes an endpoint the same one over time. Addresses get reused, so a pod is its UID.
+/// An endpoint's identity. A pod's is its UID, because addresses get reused.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EndpointId {
     Pod(Arc<PodRef>),
@@ -20,7 +20,7 @@ pub enum EndpointId {
 }
 
 impl EndpointId {
-    /// The same in every replica.
+    /// The identity as text, which is the same in every replica.
     pub fn key(&self) -> String {
         match self {
             Self::Pod(pod) => pod.uid.to_string(),
@@ -46,7 +46,7 @@ pub enum Condition {
     Terminating,
 }
 
-/// One mention of an endpoint. A pod in two slices is mentioned twice.
+/// One report of an endpoint. A pod in two slices is reported twice.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EndpointReport {
     pub id: EndpointId,
@@ -55,7 +55,7 @@ pub struct EndpointReport {
     pub condition: Condition,
 }
 
-/// Where an endpoint listens, merged over all its mentions.
+/// Where an endpoint listens, merged over all its reports.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Location {
     /// Sorted, which puts IPv4 first.
@@ -81,7 +81,7 @@ pub enum EndpointState {
     /// Passed its probe; the platform has yet to call it ready.
     Early,
     Ready,
-    /// Only the platform can bring it back.
+    /// Out of service until the platform calls it ready.
     Unready,
     /// Terminating or gone. Its open requests may finish.
     Draining,

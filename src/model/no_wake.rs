@@ -4,10 +4,10 @@ use http::header::USER_AGENT;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
-/// A request matches if it meets every condition that is given.
+/// A `noWake` rule. A request matches if it meets every condition that is given.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NoWake {
-    /// Without one, GET and HEAD.
+    /// `None` matches GET and HEAD.
     pub method: Option<Method>,
     /// Exact, or a prefix if it ends in `*`.
     pub path: Option<String>,

@@ -17,7 +17,7 @@ pub struct ProbePlan {
 }
 
 impl ProbePlan {
-    /// For an endpoint whose platform has no probe of its own to take the timing from.
+    /// A plan of one check, for a platform that has no probe to take the timing from.
     pub fn only(check: Check) -> Self {
         Self { startup: None, readiness: Probe::of(check), confirm_within: Duration::from_secs(60) }
     }
@@ -33,13 +33,13 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// With the kubelet's defaults.
+    /// A probe with the kubelet's defaults.
     pub fn of(check: Check) -> Self {
         Self { check, not_before: Moment::START, timeout: Duration::from_secs(1), successes: 1 }
     }
 }
 
-/// One try. It names no host: a probe goes only to the endpoint's own address.
+/// One probe attempt. It names no host: a probe goes only to the endpoint's own address.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Check {
     Tcp {

@@ -6,9 +6,9 @@ use http::header::USER_AGENT;
 use http::request::Parts;
 use serde::{Deserialize, Serialize};
 
-const LONGEST_TEXT: usize = 200;
+const MAX_TEXT_BYTES: usize = 200;
 
-/// Its texts come from a caller. It has no query, which often holds secrets.
+/// A summary of one request. Its text is untrusted, and omits the query, which may hold secrets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RequestSample {
     pub method: String,
@@ -27,7 +27,7 @@ pub struct RequestSamples {
 impl RequestSample {
     pub fn of(head: &Parts, since: SystemTime) -> Self {
         let text = |bytes: &[u8]| {
-            String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_TEXT)]).into_owned()
+            String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned()
         };
         Self {
             method: text(head.method.as_str().as_bytes()),

@@ -1,4 +1,4 @@
-//! What a service is asked to do, once checked and with its defaults filled in, and how it fares.
+//! A service's validated spec, with defaults filled in, and the states and faults that it reports.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -17,18 +17,18 @@ pub struct ServiceSpec {
     pub port: Port,
     pub policy: Policy,
     pub probe: ProbePolicy,
-    /// Without it wakegate only proxies.
+    /// How to scale. With `None`, wakegate only proxies.
     pub scale: Option<ScalePolicy>,
     pub paused: bool,
     pub no_wake: Arc<[NoWake]>,
     /// Services in its namespace that wake and stay awake with it.
     pub wake_with: Vec<Name>,
-    /// Those that have yet to be obeyed.
+    /// Wake and sleep requests that are still pending.
     pub orders: Orders,
 }
 
 impl ServiceSpec {
-    /// One that only proxies, with every default.
+    /// A spec that only proxies, with every default.
     pub fn of(port: Port) -> Self {
         Self {
             port,
@@ -49,7 +49,7 @@ impl ServiceSpec {
     }
 }
 
-/// An operator's orders, each known by a token that differs from the one before.
+/// Requests from `wakegate wake` and `sleep`. Each is a token that differs from the one before.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Orders {
     pub wake: Option<String>,
@@ -126,9 +126,9 @@ pub struct ScalePolicy {
     pub target: WorkloadRef,
     pub idle_after: Timeout,
     pub start_timeout: Timeout,
-    /// Above zero, the workload never sleeps.
+    /// The fewest replicas. Above zero, the workload never sleeps.
     pub min: u32,
-    /// Without it, any count above zero is somebody else's to set.
+    /// Scaling by load. With `None`, wakegate leaves any count above zero alone.
     pub autoscale: Option<Autoscale>,
     pub by: ScaledBy,
 }
@@ -155,7 +155,7 @@ impl Autoscale {
         Self { max, target: target.unwrap_or(Self::default_target(limit)) }
     }
 
-    /// Leaves 30% of each pod's limit for bursts.
+    /// 70% of each pod's limit, which leaves the rest for bursts.
     pub fn default_target(limit: Option<NonZeroU32>) -> NonZeroU32 {
         let most = limit.map_or(100, NonZeroU32::get);
         NonZeroU32::new(most.saturating_mul(7) / 10).unwrap_or(NonZeroU32::MIN)
@@ -193,7 +193,7 @@ pub enum Phase {
     Paused,
 }
 
-/// Something that a service's owner has to mend.
+/// A configuration problem that the service's owner has to fix.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
@@ -201,7 +201,7 @@ pub struct Fault {
     pub message: String,
 }
 
-/// The variants' names are what a `Ready` condition gives as its reason.
+/// The kind of a fault. The variant's name is the `Ready` condition's reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     InvalidSpec,

@@ -4,6 +4,7 @@
 //! up, records are dropped and counted: a request never waits for its log.
 
 mod otlp;
+mod record;
 mod trace;
 
 use std::net::IpAddr;
@@ -13,25 +14,25 @@ use std::time::{Duration, SystemTime};
 use http::header::HOST;
 use http::request::Parts;
 use http::{Response, Uri};
-use jiff::Timestamp;
-use serde_json::json;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::record::{Record, write_log};
 pub use self::trace::Span;
 use crate::clock;
 use crate::metrics::{ErrorKind, PROCESS};
-use crate::model::{Moment, RequestSample, ServiceId, printable};
+use crate::model::{Moment, RequestSample, ServiceId};
 use crate::tasks::{BoxError, Tasks};
 
-const QUEUE: usize = 16_384;
-const BATCH: usize = 1024;
+const MAX_QUEUED: usize = 16_384;
+const MAX_BATCH: usize = 1024;
+/// The pause after a partial batch, so that a quiet proxy does not write each record by itself.
+const BATCH_DELAY: Duration = Duration::from_millis(50);
 /// How long the last records get at shutdown.
-const LAST_WORDS: Duration = Duration::from_secs(2);
-/// The convention for a caller that left before its response.
-const CALLER_LEFT: u16 = 499;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// nginx's status for a caller that left before its response.
+const CLIENT_CLOSED: u16 = 499;
 
 pub struct Settings {
     pub access_log: bool,
@@ -49,20 +50,7 @@ pub struct Telemetry {
     writers: TaskTracker,
 }
 
-/// One request, from its arrival to its last byte.
-struct Record {
-    request: RequestSample,
-    host: String,
-    caller: IpAddr,
-    service: Option<ServiceId>,
-    span: Option<Span>,
-    status: u16,
-    error: Option<String>,
-    held: Duration,
-    took: Duration,
-}
-
-/// Sends its record when dropped.
+/// The record of an open request, which is queued when this is dropped.
 pub struct Recording {
     record: Option<Record>,
     arrived: Moment,
@@ -70,7 +58,7 @@ pub struct Recording {
 }
 
 impl Telemetry {
-    /// `None` if nothing is asked for.
+    /// Starts the writers. `None` if neither output is enabled.
     pub fn start(settings: Settings, tasks: &Tasks) -> Option<Arc<Self>> {
         let mut telemetry = Self { trace_sample: settings.trace_sample, ..Self::default() };
         if settings.access_log {
@@ -92,38 +80,33 @@ impl Telemetry {
     where
         F: Future<Output = Result<(), BoxError>> + Send,
     {
-        let (sender, mut records) = mpsc::channel(QUEUE);
+        let (sender, mut records) = mpsc::channel(MAX_QUEUED);
         let closing = self.closing.clone();
-        tasks.spawn(
-            "telemetry",
-            self.writers.track_future(async move {
-                let mut was_failing = false;
-                loop {
-                    let mut batch = Vec::new();
-                    tokio::select! {
-                        biased;
-                        _ = records.recv_many(&mut batch, BATCH) => {}
-                        () = closing.cancelled() => {}
-                    }
-                    let count = batch.len() as u64;
-                    if count == 0 {
-                        return Ok::<(), BoxError>(());
-                    }
-                    let failure = write(batch).await.err();
-                    failure.iter().for_each(|_| PROCESS.telemetry_dropped.add(count));
-                    if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
-                        tracing::warn!("dropping records of requests: {error}");
-                    }
-                    was_failing = failure.is_some();
-                    // Lets records gather, so that a quiet proxy does not write each by itself.
-                    if count < BATCH as u64 {
-                        closing
-                            .run_until_cancelled(tokio::time::sleep(Duration::from_millis(50)))
-                            .await;
-                    }
+        let writer = async move {
+            let mut was_failing = false;
+            loop {
+                let mut batch = Vec::new();
+                tokio::select! {
+                    biased;
+                    _ = records.recv_many(&mut batch, MAX_BATCH) => {}
+                    () = closing.cancelled() => {}
                 }
-            }),
-        );
+                let count = batch.len();
+                if count == 0 {
+                    return Ok::<(), BoxError>(());
+                }
+                let failure = write(batch).await.err();
+                failure.iter().for_each(|_| PROCESS.telemetry_dropped.add(count as u64));
+                if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
+                    tracing::warn!("dropping records of requests: {error}");
+                }
+                was_failing = failure.is_some();
+                if count < MAX_BATCH {
+                    closing.run_until_cancelled(tokio::time::sleep(BATCH_DELAY)).await;
+                }
+            }
+        };
+        tasks.spawn("telemetry", self.writers.track_future(writer));
         sender
     }
 
@@ -132,10 +115,10 @@ impl Telemetry {
         self.closing.cancel();
         self.writers.close();
         // What an output that hangs has not taken by then is lost.
-        let _ = tokio::time::timeout(LAST_WORDS, self.writers.wait()).await;
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.writers.wait()).await;
     }
 
-    /// Makes our span the parent in the request's `traceparent`, if it is traced.
+    /// Begins a request's record. If it is traced, our span becomes the parent in `traceparent`.
     pub fn record(
         self: &Arc<Self>,
         head: &mut Parts,
@@ -158,7 +141,7 @@ impl Telemetry {
             caller,
             service: service.cloned(),
             span,
-            status: CALLER_LEFT,
+            status: CLIENT_CLOSED,
             error: None,
             held: Duration::ZERO,
             took: Duration::ZERO,
@@ -172,7 +155,7 @@ impl Recording {
         self.record.iter_mut().for_each(|record| record.held += held);
     }
 
-    /// The response had begun, so its status does not show this.
+    /// Notes that the response broke off, which its status does not show.
     pub fn broke_off(&mut self) {
         self.record
             .iter_mut()
@@ -199,31 +182,4 @@ impl Drop for Recording {
             }
         }
     }
-}
-
-async fn write_log(batch: Vec<Arc<Record>>) -> Result<(), BoxError> {
-    let millis = |duration: Duration| duration.as_micros() as f64 / 1000.0;
-    let mut lines = Vec::new();
-    for record in batch {
-        let line = json!({
-            "time": Timestamp::try_from(record.request.since)?.to_string(),
-            "namespace": record.service.as_ref().map(|id| &id.namespace),
-            "activation": record.service.as_ref().map(|id| &id.name),
-            "caller": record.caller,
-            "method": record.request.method,
-            "host": record.host,
-            "path": record.request.path,
-            "userAgent": record.request.user_agent,
-            "status": record.status,
-            "error": record.error,
-            "heldMs": millis(record.held),
-            "durationMs": millis(record.took),
-            "traceId": record.span.as_ref().map(Span::trace_id),
-        });
-        lines.extend(printable(&line.to_string()).bytes());
-        lines.push(b'\n');
-    }
-    let mut out = tokio::io::stdout();
-    out.write_all(&lines).await?;
-    Ok(out.flush().await?)
 }

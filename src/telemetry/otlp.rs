@@ -1,6 +1,6 @@
 //! Sends spans to a collector as OTLP over HTTP, in its JSON encoding.
 //!
-//! One kind of span and one call do not earn the weight of the OpenTelemetry SDK.
+//! One kind of span and one call do not justify the OpenTelemetry SDK.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -12,7 +12,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
-use super::Record;
+use super::record::Record;
 use crate::tasks::BoxError;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ fn text(key: &str, value: &str) -> Value {
     json!({"key": key, "value": {"stringValue": value}})
 }
 
-/// 64-bit numbers are strings in this encoding.
+/// An integer attribute. 64-bit numbers are strings in this encoding.
 fn number(key: &str, value: u128) -> Value {
     json!({"key": key, "value": {"intValue": value.to_string()}})
 }

@@ -1,6 +1,6 @@
 //! `enable --announce`: the patch that has a workload's pods start under `wakegate-init`.
 //!
-//! It can be made again from a workload that has it already, and then changes nothing.
+//! The patch is idempotent.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Service};
@@ -9,38 +9,25 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{find_workload, read_service};
+use crate::ctl::error::{Result, cannot, unable};
+use crate::ctl::flags::{AnnounceFlags, EnableFlags};
 use crate::ctl::session::Session;
-use crate::ctl::{Result, cannot, terminal, unable};
+use crate::ctl::terminal;
 use crate::kubernetes::{
     FRONT_FOR, InstallName, Selector, Stored, call, container_port, workload_api,
 };
 use crate::model::{AUDIENCE, Name, TOKEN_DIRECTORY, TOKEN_FILE, WorkloadRef};
 
 const PROGRAM: &str = "wakegate-init";
-/// Not `/wakegate`, which is a file in the image that it is copied from.
+/// Where the init container copies it to. `/wakegate` is a file in that image.
 const COPY_DIRECTORY: &str = "/opt/wakegate";
 
-pub struct Announce {
-    pub service: Name,
-    pub workload: Option<WorkloadRef>,
-    pub supervisor: Supervisor,
-    pub install: Option<InstallName>,
-    /// Takes the place of the container's own.
-    pub command: Vec<String>,
-}
-
-/// How `wakegate-init` gets into the container.
-pub enum Supervisor {
-    At(String),
-    Copied { image: Option<String> },
-}
-
-pub async fn announce(session: &Session, options: &Announce) -> Result<()> {
-    let (service, activation) = backend(session, &options.service).await?;
+pub async fn announce(session: &Session, flags: &EnableFlags) -> Result<()> {
+    let options = &flags.announce;
+    let (service, activation) = backend(session, &flags.service).await?;
     let declared = activation.iter().flat_map(|it| &it.declared).find_map(|it| it.scale.as_ref());
     let workload =
-        match (options.workload.as_ref().or(declared.map(|it| &it.target)), Selector::of(&service))
-        {
+        match (flags.workload.as_ref().or(declared.map(|it| &it.target)), Selector::of(&service)) {
             (Some(named), _) => named.clone(),
             (None, Some(selector)) => find_workload(session, &selector).await?,
             (None, None) => {
@@ -65,14 +52,14 @@ pub async fn announce(session: &Session, options: &Announce) -> Result<()> {
         namespace: Name::literal("wakegate"),
         name: Name::literal("wakegate"),
     });
-    let (program, image) = match &options.supervisor {
-        Supervisor::At(path) => (path.clone(), None),
-        Supervisor::Copied { image } => {
-            let image = match image {
+    let (program, image) = match &options.init_path {
+        Some(path) => (path.clone(), None),
+        None => {
+            let image = match &options.init_image {
                 Some(image) => image.clone(),
                 None => image_of(session, &install).await?,
             };
-            terminal::remark(format!(
+            terminal::eprint(format!(
                 "Note: an init container delays each start by more than announcing gains. Put {PROGRAM} into the app's image and use --init-path."
             ));
             (format!("{COPY_DIRECTORY}/{PROGRAM}"), Some(image))
@@ -88,7 +75,7 @@ pub async fn announce(session: &Session, options: &Announce) -> Result<()> {
     Ok([&*usage].into_iter().chain(yaml.lines()).try_for_each(terminal::print)?)
 }
 
-/// The Service that selects the pods, be the named one that or its front, and its Activation.
+/// The backend Service and its Activation, given the name of the backend or of its front.
 async fn backend(session: &Session, name: &Name) -> Result<(Service, Option<Stored>)> {
     let named = read_service(session, name).await?;
     let fronted = named.annotations().get(FRONT_FOR).and_then(|it| it.trim().parse().ok());
@@ -119,10 +106,9 @@ fn serving_container<'a>(pod: &'a PodSpec, service: &Service) -> Option<&'a Cont
     declaring.or(pod.containers.first())
 }
 
-fn own_command<'a>(container: &'a Container, options: &'a Announce) -> Result<&'a [String]> {
+fn own_command<'a>(container: &'a Container, options: &'a AnnounceFlags) -> Result<&'a [String]> {
     let is_supervisor = |word: &str| {
-        word.rsplit('/').next() == Some(PROGRAM)
-            || matches!(&options.supervisor, Supervisor::At(path) if path == word)
+        word.rsplit('/').next() == Some(PROGRAM) || options.init_path.as_deref() == Some(word)
     };
     let given = &options.command[..];
     let command =
@@ -165,7 +151,7 @@ fn pod_patch(
         patch["initContainers"] = json!([{
             "name": PROGRAM, "image": image, "volumeMounts": [mount],
             "command": [format!("/{PROGRAM}"), "--install", COPY_DIRECTORY],
-            // The app's own add nothing to the pod's, and keep its class of service.
+            // The app's resources leave the pod's total and QoS class unchanged.
             "resources": container.resources.clone().unwrap_or_default(),
             "securityContext": {
                 "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},

@@ -2,7 +2,7 @@
 //!
 //! The Service keeps its selector until wakegate has shown that it is ready to take over. The slices
 //! that the selector leaves behind carry the traffic until wakegate has published its own. Each step
-//! can be taken twice, so a run that was cut short is finished by the next.
+//! is idempotent, so the next run finishes an interrupted one.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -13,12 +13,14 @@ use kube::ResourceExt;
 use kube::api::{DynamicObject, Patch};
 use serde_json::{Value, json};
 
-use super::plan::{Handover, Plan, ports};
+use super::plan::{Cutover, Plan, ports};
 use super::protocols;
-use crate::ctl::session::{self, REACTION, Session, list, poll};
+use crate::ctl::error::{Result, cannot, unable};
+use crate::ctl::session::{self, REACTION_TIMEOUT, Session, list, poll};
 use crate::ctl::terminal::say;
-use crate::ctl::{Result, cannot, found, unable};
-use crate::kubernetes::{FRONT_FOR, Facts, Selector, SliceFacts, Stored, call, creating, patching};
+use crate::kubernetes::{
+    FRONT_FOR, Facts, Selector, SliceFacts, Stored, call, creating, found, patching,
+};
 use crate::model::{Condition, Name, Reason};
 
 pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
@@ -35,39 +37,38 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
             "Activation {name} already exists, and is paused or names other Services"
         ));
     }
-    if let Some(handover) = &plan.handover {
-        write_backend(session, name, handover, existing.is_some()).await?;
+    if let Some(cutover) = &plan.cutover {
+        write_backend(session, name, cutover, existing.is_some()).await?;
     }
     if existing.is_some() {
         say!("Activation {name} exists, and is kept as it is.");
     } else {
         let object: DynamicObject = serde_json::from_value(plan.activation.clone())
             .map_err(cannot("make the Activation"))?;
-        let api = session.cluster.activations(Some(&session.namespace));
-        let created = call(api.create(&creating(), &object)).await;
+        let created = call(session.activations().create(&creating(), &object)).await;
         created.map_err(session.failed(format!("create Activation {name}")))?;
         say!("Created Activation {name}.");
     }
-    let Some(handover) = &plan.handover else {
-        say_protocols(&expect(session, name, None, &[]).await?);
+    let Some(cutover) = &plan.cutover else {
+        say_protocols(&await_status(session, name, None, &[]).await?);
         say!("wakegate serves its hosts. Requests sent straight to Service {name} do not wake it.");
         return Ok(());
     };
 
     // Only an install that can publish fronts objects to the selector.
-    let objection = expect(session, name, Some(Reason::FrontNotAdoptable), &[Reason::FrontPending]);
-    objection.await.map_err(|error| unable!("{error}; Service {name} was not changed"))?;
-    patch_front(session, handover, json!(name), Value::Null).await?;
+    let conflict =
+        await_status(session, name, Some(Reason::FrontNotAdoptable), &[Reason::FrontPending]);
+    conflict.await.map_err(|error| unable!("{error}; Service {name} was not changed"))?;
+    patch_front(session, cutover, json!(name), Value::Null).await?;
     say!("Took the selector off Service {name}; waiting for wakegate to publish it.");
-    let passing = [Reason::FrontNotAdoptable, Reason::FrontPending];
-    let published = expect(session, name, None, &passing).await;
+    let transient = [Reason::FrontNotAdoptable, Reason::FrontPending];
+    let published = await_status(session, name, None, &transient).await;
     if let Err(error) = published.map(|activation| say_protocols(&activation)) {
-        let restored =
-            patch_front(session, handover, Value::Null, json!(handover.selector.labels()));
+        let restored = patch_front(session, cutover, Value::Null, json!(cutover.selector.labels()));
         return Err(match restored.await {
             Ok(()) => unable!("{error}; Service {name} has its selector back"),
             Err(also) => {
-                unable!("{error}; put the selector {} back by hand: {also}", handover.selector)
+                unable!("{error}; put the selector {} back by hand: {also}", cutover.selector)
             }
         });
     }
@@ -75,29 +76,29 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// `is_ours`: the Activation already names the Service, so an earlier run made it.
+/// Creates the backend Service, or updates it if an earlier run made it (`is_ours`).
 async fn write_backend(
     session: &Session,
     front: &Name,
-    handover: &Handover,
+    cutover: &Cutover,
     is_ours: bool,
 ) -> Result<()> {
-    let name: Name = handover.backend.name_any().parse().map_err(cannot("name the Service"))?;
+    let name: Name = cutover.backend.name_any().parse().map_err(cannot("name the Service"))?;
     let api = session.api::<Service>();
     let existing = found(call(api.get(&name)).await);
     match existing.map_err(session.failed(format!("read Service {name}")))? {
         Some(it)
-            if Selector::of(&it).as_ref() == Some(&handover.selector)
-                && ports(&it) == ports(&handover.backend) => {}
+            if Selector::of(&it).as_ref() == Some(&cutover.selector)
+                && ports(&it) == ports(&cutover.backend) => {}
         Some(it) if is_ours => {
-            let mut selector = json!(handover.selector.labels());
+            let mut selector = json!(cutover.selector.labels());
             for key in Selector::of(&it).iter().flat_map(|it| it.labels().keys()) {
                 // A label that is no longer wanted is merged as null.
                 selector[key] = selector[key].take();
             }
             let patch = Patch::Merge(json!({
                 "metadata": {"resourceVersion": it.resource_version()},
-                "spec": {"selector": selector, "ports": ports(&handover.backend)},
+                "spec": {"selector": selector, "ports": ports(&cutover.backend)},
             }));
             let patched = call(api.patch(&name, &patching(), &patch)).await;
             patched.map_err(session.failed(format!("change Service {name}")))?;
@@ -109,17 +110,17 @@ async fn write_backend(
             ));
         }
         None => {
-            let created = call(api.create(&creating(), &handover.backend)).await;
+            let created = call(api.create(&creating(), &cutover.backend)).await;
             created.map_err(session.failed(format!("create Service {name}")))?;
             say!("Created Service {name}.");
         }
     }
-    let caught_up = poll(REACTION, async || {
+    let caught_up = poll(REACTION_TIMEOUT, async || {
         let (old, new) = (ready_pods(session, front).await?, ready_pods(session, &name).await?);
         Ok((old.is_empty() || !new.is_disjoint(&old)).then_some(new.len()))
     });
     let count = caught_up.await?.ok_or_else(|| {
-        unable!("Service {name} lists none of the pods after {REACTION}; Service {front} was not changed")
+        unable!("Service {name} lists none of the pods after {REACTION_TIMEOUT}; Service {front} was not changed")
     })?;
     say!("Service {name} lists {count} ready pod(s).");
     Ok(())
@@ -133,23 +134,23 @@ async fn ready_pods(session: &Session, service: &Name) -> Result<BTreeSet<IpAddr
     Ok(endpoints.filter(|it| it.condition == Condition::Ready).map(|it| it.address).collect())
 }
 
-/// Waits until wakegate reports the `wanted` fault, or none. One that is not `passing` ends the wait.
-async fn expect(
+/// Waits until wakegate reports the `wanted` fault, or none. It waits through `transient` ones.
+async fn await_status(
     session: &Session,
     name: &Name,
     wanted: Option<Reason>,
-    passing: &[Reason],
+    transient: &[Reason],
 ) -> Result<Stored> {
     let is_in = |activation: &Stored, reasons: &[Reason]| {
         let fault = session::fault(activation);
         fault.is_some_and(|fault| reasons.iter().any(|it| fault.reason == format!("{it:?}")))
     };
-    let is_settled = |it: &Stored| session::verdict(it).is_some() && !is_in(it, passing);
-    let activation = match session.until(name, REACTION, is_settled).await? {
+    let is_settled = |it: &Stored| session::ready_condition(it).is_some() && !is_in(it, transient);
+    let activation = match session.until(name, REACTION_TIMEOUT, is_settled).await? {
         Some(settled) => settled,
         None => session.activation(name).await?,
     };
-    match (session::verdict(&activation), session::fault(&activation)) {
+    match (session::ready_condition(&activation), session::fault(&activation)) {
         (None, _) => Err(unable!("{}", session::unanswered(&activation))),
         (_, Some(fault)) if !is_in(&activation, wanted.as_slice()) => {
             Err(unable!("wakegate reports {}: {}", fault.reason, fault.message))
@@ -162,16 +163,16 @@ fn say_protocols(activation: &Stored) {
     activation.status.ports.iter().flatten().for_each(|it| say!("{}", protocols::describe(it)));
 }
 
-/// One write, so that the consent and the selector never disagree.
+/// Sets the front's annotation and selector in one write, so that they never disagree.
 async fn patch_front(
     session: &Session,
-    handover: &Handover,
+    cutover: &Cutover,
     front_for: Value,
     selector: Value,
 ) -> Result<()> {
-    let name = handover.front.name_any();
+    let name = cutover.front.name_any();
     let patch = Patch::Merge(json!({
-        "metadata": {"uid": handover.front.uid(), "annotations": {FRONT_FOR: front_for}},
+        "metadata": {"uid": cutover.front.uid(), "annotations": {FRONT_FOR: front_for}},
         "spec": {"selector": selector},
     }));
     let patched = call(session.api::<Service>().patch(&name, &patching(), &patch)).await;

@@ -13,33 +13,23 @@ use kube::Api;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 
-pub use self::announce::{Announce, Supervisor, announce};
+pub use self::announce::announce;
 use self::plan::Plan;
+use super::error::{Result, cannot, unable};
+use super::flags::EnableFlags;
 use super::session::{Session, list};
 use super::terminal::{self, say};
-use super::{Result, cannot, found, unable};
 use crate::kubernetes::{
-    FRONT_FOR, Selector, TARGET_PORT, call, check_scale_down, read_scale, template_labels,
+    FRONT_FOR, Selector, TARGET_PORT, call, check_scale_down, found, read_scale, template_labels,
 };
-use crate::model::{HostPattern, Name, Timeout, WorkloadRef};
+use crate::model::{Name, WorkloadRef};
 
-pub struct Enable {
-    pub service: Name,
-    pub workload: Option<WorkloadRef>,
-    pub hosts: Vec<HostPattern>,
-    /// Whether the Service becomes a front. Otherwise only the hosts lead through wakegate.
-    pub as_front: bool,
-    pub class: Option<Name>,
-    pub idle_after: Timeout,
-    pub apply: bool,
-}
-
-pub async fn enable(session: &Session, options: &Enable) -> Result<()> {
-    let (name, namespace) = (&options.service, &session.namespace);
+pub async fn enable(session: &Session, flags: &EnableFlags) -> Result<()> {
+    let (name, namespace) = (&flags.service, &session.namespace);
     let service = read_service(session, name).await?;
     let Some(selector) = Selector::of(&service) else {
         return match service.annotations().get(FRONT_FOR) {
-            Some(activation) if options.apply => {
+            Some(activation) if flags.apply => {
                 say!("Service {name} is already the front of Activation {activation}.");
                 Ok(())
             }
@@ -49,7 +39,7 @@ pub async fn enable(session: &Session, options: &Enable) -> Result<()> {
             None => Err(unable!("Service {name} has no selector, so its workload cannot be found")),
         };
     };
-    let workload = match &options.workload {
+    let workload = match &flags.workload {
         Some(named) => {
             let scale = read_scale(&session.cluster, namespace, named).await;
             scale.map(|_| named.clone()).map_err(cannot("use that workload"))?
@@ -60,7 +50,7 @@ pub async fn enable(session: &Session, options: &Enable) -> Result<()> {
         .await
         .map_err(cannot("use that workload"))?;
     let pod = protocols::pod_template(session, &workload).await.unwrap_or_else(|error| {
-        terminal::remark(format!("Note: the pods' probes were not looked at: {error}"));
+        terminal::eprint(format!("Note: the pods' probes were not looked at: {error}"));
         None
     });
     if service_has_placeholder(&service) {
@@ -68,13 +58,13 @@ pub async fn enable(session: &Session, options: &Enable) -> Result<()> {
             "Service {name} has a selector, but also the targetPort {TARGET_PORT} of a front; give it the pods' ports"
         ));
     }
-    let ports = protocols::find(&service, pod.as_ref(), !options.hosts.is_empty());
-    let plan = Plan::new(options, namespace, service, selector, &workload, &ports)?;
+    let ports = protocols::find(&service, pod.as_ref(), !flags.hosts.is_empty());
+    let plan = Plan::new(flags, namespace, service, selector, &workload, &ports)?;
     warn_of_policies(session).await;
-    if options.apply {
+    if flags.apply {
         return apply::apply(session, &plan).await;
     }
-    ports.iter().for_each(|it| terminal::remark(protocols::describe(&it.port)));
+    ports.iter().for_each(|it| terminal::eprint(protocols::describe(&it.port)));
     Ok(plan.yaml()?.lines().try_for_each(terminal::print)?)
 }
 
@@ -110,13 +100,13 @@ async fn find_workload(session: &Session, selector: &Selector) -> Result<Workloa
     Err(unable!("the selector {selector} matches {which}; name one with --workload KIND/NAME"))
 }
 
-/// Requests will come from wakegate's pods, which a policy written for today's callers may shut out.
+/// Warns of NetworkPolicies, which may block the requests that now come from wakegate's pods.
 async fn warn_of_policies(session: &Session) {
     let policies = list(&session.api::<NetworkPolicy>(), ListParams::default()).await;
     let names: Vec<_> = policies.iter().flatten().map(ResourceExt::name_any).collect();
     if !names.is_empty() {
         let names = names.join(", ");
-        terminal::remark(format!(
+        terminal::eprint(format!(
             "Note: NetworkPolicies ({names}) must let wakegate's pods reach these pods."
         ));
     }

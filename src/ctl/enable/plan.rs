@@ -5,25 +5,25 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::Enable;
-use super::protocols::Finding;
-use crate::ctl::{Result, cannot, unable};
+use super::protocols::DetectedPort;
+use crate::ctl::error::{Result, cannot, unable};
+use crate::ctl::flags::EnableFlags;
 use crate::kubernetes::crd::Activation;
 use crate::kubernetes::{FRONT_FOR, Obstacle, Selector, name_targets};
 use crate::model::{Name, WorkloadRef};
 
 const SUFFIX: &str = "-pods";
-const LONGEST_SERVICE_NAME: usize = 63;
+const MAX_SERVICE_NAME: usize = 63;
 
 pub struct Plan {
-    /// Of the Activation, and of the Service that it was made from.
+    /// The name of both the Activation and the original Service.
     pub name: Name,
     pub activation: Value,
-    pub handover: Option<Handover>,
+    pub cutover: Option<Cutover>,
 }
 
-/// The Service keeps its name and its callers, and a new one takes over its selector.
-pub struct Handover {
+/// Turns a Service into a front: it keeps its name, and a new backend takes its selector.
+pub struct Cutover {
     pub front: Service,
     pub selector: Selector,
     pub backend: Service,
@@ -31,47 +31,47 @@ pub struct Handover {
 
 impl Plan {
     pub fn new(
-        options: &Enable,
+        flags: &EnableFlags,
         namespace: &Name,
         service: Service,
         selector: Selector,
         workload: &WorkloadRef,
-        ports: &[Finding],
+        ports: &[DetectedPort],
     ) -> Result<Self> {
-        let name = options.service.clone();
-        let scale = json!({"target": workload, "idleAfter": options.idle_after.to_string()});
+        let name = flags.service.clone();
+        let scale = json!({"target": workload, "idleAfter": flags.idle_after.to_string()});
         let mut spec = json!({"service": name, "scale": scale});
-        if !options.hosts.is_empty() {
-            spec["hosts"] = options.hosts.iter().map(ToString::to_string).collect();
+        if !flags.hosts.is_empty() {
+            spec["hosts"] = flags.hosts.iter().map(ToString::to_string).collect();
         }
         let stated: Vec<_> =
             ports.iter().filter(|it| it.needs_stating).map(|it| &it.port).collect();
         if !stated.is_empty() {
             spec["ports"] = json!(stated);
         }
-        if let Some(class) = &options.class {
+        if let Some(class) = &flags.class {
             spec["className"] = json!(class);
         }
-        let handover = options.as_front.then(|| Handover::new(service, selector)).transpose()?;
-        if let Some(handover) = &handover {
-            (spec["service"], spec["front"]) = (json!(handover.backend.name_any()), json!(name));
+        let cutover = (!flags.no_front).then(|| Cutover::new(service, selector)).transpose()?;
+        if let Some(cutover) = &cutover {
+            (spec["service"], spec["front"]) = (json!(cutover.backend.name_any()), json!(name));
         }
         let activation = json!({
             "apiVersion": Activation::api_version(&()), "kind": Activation::kind(&()),
             "metadata": {"name": name, "namespace": namespace}, "spec": spec,
         });
-        Ok(Self { name, activation, handover })
+        Ok(Self { name, activation, cutover })
     }
 
-    /// In the order in which they are to be applied.
+    /// The manifests, in the order in which to apply them.
     pub fn yaml(&self) -> Result<String> {
         let mut documents =
             vec![("What wakegate serves, and when it sleeps.", self.activation.clone())];
-        if let Some(handover) = &self.handover {
-            documents.insert(0, ("New: lists the pods for wakegate.", json!(handover.backend)));
+        if let Some(cutover) = &self.cutover {
+            documents.insert(0, ("New: lists the pods for wakegate.", json!(cutover.backend)));
             let comment =
                 "Replaces the Service that callers use. With no selector, it leads to wakegate.";
-            documents.push((comment, handover.front_manifest(&self.name)));
+            documents.push((comment, cutover.front_manifest(&self.name)));
         }
         let document = |(comment, object): &(_, Value)| {
             let yaml = serde_saphyr::to_string(object).map_err(cannot("write YAML"))?;
@@ -81,7 +81,7 @@ impl Plan {
     }
 }
 
-impl Handover {
+impl Cutover {
     fn new(front: Service, selector: Selector) -> Result<Self> {
         let (name, spec) = (front.name_any(), front.spec.clone().unwrap_or_default());
         if let Some(obstacle) = obstacle(&spec) {
@@ -89,7 +89,7 @@ impl Handover {
                 "Service {name} cannot be a front: it {obstacle}. Or use --no-front with --host"
             ));
         }
-        let stem = &name[..name.floor_char_boundary(LONGEST_SERVICE_NAME - SUFFIX.len())];
+        let stem = &name[..name.floor_char_boundary(MAX_SERVICE_NAME - SUFFIX.len())];
         let inside = |port| ServicePort { node_port: None, ..port };
         let backend = Service {
             metadata: ObjectMeta {
@@ -135,7 +135,7 @@ impl Handover {
             ..spec
         });
         let mut manifest = json!(Service { metadata, spec, status: None });
-        // Said outright, so that `kubectl apply` removes it whoever wrote it.
+        // An explicit null makes `kubectl apply` remove it, whoever wrote it.
         manifest["spec"]["selector"] = Value::Null;
         manifest
     }

@@ -1,4 +1,4 @@
-//! What each port of a Service speaks, going by its name and by its pods' probes.
+//! Detects the protocol of each port of a Service, from its name and its pods' probes.
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -6,15 +6,15 @@ use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::ctl::error::{Result, cannot};
 use crate::ctl::session::{Session, list};
-use crate::ctl::{Result, cannot};
 use crate::kubernetes::crd::PortSpec;
 use crate::kubernetes::{Facts, ServiceFacts, container_port, workload_api};
 use crate::model::{Protocol, WorkloadRef};
 
-pub struct Finding {
+pub struct DetectedPort {
     pub port: PortSpec,
-    /// Only a probe shows it, so the Activation has to say it.
+    /// Only a probe reveals the protocol, so the Activation must state it.
     pub needs_stating: bool,
 }
 
@@ -27,15 +27,15 @@ pub async fn pod_template(session: &Session, workload: &WorkloadRef) -> Result<O
     Ok(found.first().and_then(|it| PodSpec::deserialize(&it.data["spec"]["template"]["spec"]).ok()))
 }
 
-/// One finding for each TCP port. Hosts, if there are any, lead to the first.
-pub fn find(service: &Service, pod: Option<&PodSpec>, has_hosts: bool) -> Vec<Finding> {
+/// Detects each TCP port's protocol. Hosts, if there are any, lead to the first port.
+pub fn find(service: &Service, pod: Option<&PodSpec>, has_hosts: bool) -> Vec<DetectedPort> {
     let facts = ServiceFacts::of(service.clone());
     let ports = facts.ports.iter().filter(|port| port.is_tcp).zip(&facts.targets).enumerate();
     let findings = ports.map(|(index, (port, (_, target)))| {
         let guess = port.guess(has_hosts && index == 0);
         let probed = pod.filter(|_| port.stated_protocol().is_none());
         let protocol = probed.and_then(|pod| probed_protocol(pod, target)).unwrap_or(guess);
-        Finding {
+        DetectedPort {
             port: PortSpec { name: port.label(), protocol },
             needs_stating: protocol != guess,
         }

@@ -3,7 +3,7 @@
 //! A forced delete that follows a graceful one leaves the process running. So the order is: pause,
 //! force-delete the pods, write zero, remove any replacements.
 
-mod lineage;
+mod ownership;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,48 +13,44 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 
-use self::lineage::{Family, Lineage, Member, Scalable};
-use super::power::paused_notice;
+use self::ownership::{Owned, OwnedPod, Ownership, ScaleTarget};
+use super::error::{Result, cannot, unable};
+use super::flags::SleepFlags;
 use super::session::{self, Session, poll};
 use super::terminal::say;
-use super::{Result, cannot, unable};
+use super::wake_sleep::paused_notice;
 use crate::clock;
 use crate::kubernetes::crd::{FORCING_ANNOTATION, PAUSED_ANNOTATION};
-use crate::kubernetes::{Stored, call, check_scale_down, patching};
+use crate::kubernetes::{Stored, call, check_scale_down, found, patching};
 use crate::model::{Name, Timeout};
 
-const DELETES_AT_ONCE: usize = 32;
-/// With no new pod for this long, the controllers have taken in the zero.
-const QUIET: Duration = Duration::from_secs(1);
-const SETTLING: Timeout = Timeout::After(Duration::from_secs(30));
+const MAX_CONCURRENT_DELETES: usize = 32;
+/// How long no new pod must appear before the controllers count as having seen the zero.
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
+const SETTLE_TIMEOUT: Timeout = Timeout::After(Duration::from_secs(30));
 
-pub struct Force {
-    pub dry_run: bool,
-    /// The user accepts that two pods of a StatefulSet may share an identity and a volume.
-    pub allow_stateful_set: bool,
-}
-
-pub async fn force(session: &Session, name: &Name, options: &Force) -> Result<()> {
+pub async fn force(session: &Session, flags: &SleepFlags) -> Result<()> {
+    let name = &flags.name;
     let activation = session.activation(name).await?;
     let workload = session::workload(&activation)?;
     let checked = check_scale_down(&session.cluster, &session.namespace, workload).await;
     checked.map_err(cannot(format!("stop {name}")))?;
-    if &*workload.kind == "StatefulSet" && !options.allow_stateful_set {
+    if &*workload.kind == "StatefulSet" && !flags.allow_statefulset {
         return Err(unable!(
             "forcing {workload} could leave two pods with one identity and one volume; add --allow-statefulset to accept that"
         ));
     }
-    let mut lineage = Lineage::trace(session, &activation, workload).await?;
-    let family = lineage.family().await?;
-    for stranger in lineage.strangers(&activation, &family).await {
+    let mut ownership = Ownership::resolve(session, &activation, workload).await?;
+    let owned = ownership.owned().await?;
+    for unowned in ownership.unowned_pods(&activation, &owned).await {
         say!(
-            "Leaving pod {stranger} alone: the Service selects it, but {workload} is not its recorded owner."
+            "Leaving pod {unowned} alone: the Service selects it, but {workload} is not its recorded owner."
         );
     }
-    if options.dry_run {
+    if flags.dry_run {
         say!("Would pause {name}.");
-        family.pods.iter().for_each(|pod| report("Would force-delete", pod));
-        family.scalables.iter().for_each(|it| say!("Would scale {} to zero.", it.name));
+        owned.pods.iter().for_each(|pod| report("Would force-delete", pod));
+        owned.targets.iter().for_each(|it| say!("Would scale {} to zero.", it.name));
         say!("Nothing was changed.");
         return Ok(());
     }
@@ -63,7 +59,7 @@ pub async fn force(session: &Session, name: &Name, options: &Force) -> Result<()
     let pause = json!({PAUSED_ANNOTATION: "true", FORCING_ANNOTATION: "true"});
     session.annotate(&activation, pause).await?;
     say!("Paused {name}.");
-    let stopped = stop(session, &activation, &mut lineage, family).await;
+    let stopped = stop(session, &activation, &mut ownership, owned).await;
     let released = session.annotate(&activation, json!({FORCING_ANNOTATION: null})).await;
     say!("{}", paused_notice(name));
     stopped.and(released)
@@ -72,28 +68,28 @@ pub async fn force(session: &Session, name: &Name, options: &Force) -> Result<()
 async fn stop(
     session: &Session,
     activation: &Stored,
-    lineage: &mut Lineage<'_>,
-    family: Family,
+    ownership: &mut Ownership<'_>,
+    owned: Owned,
 ) -> Result<()> {
     let mut deleted = HashSet::new();
-    delete(session, &family.pods, &mut deleted).await?;
-    if let Some(count) = lineage.replicas().filter(|count| *count > 1) {
+    delete(session, &owned.pods, &mut deleted).await?;
+    if let Some(count) = ownership.replicas().filter(|count| *count > 1) {
         // Without the right to write status, only the running wakegate remembers the count.
-        let api = session.cluster.activations(Some(&session.namespace));
+        let (api, name) = (session.activations(), &activation.id.name);
         let record =
             json!({"metadata": {"uid": activation.uid}, "status": {"restoreReplicas": count}});
-        _ = call(api.patch_status(&activation.id.name, &patching(), &Patch::Merge(record))).await;
+        _ = call(api.patch_status(name, &patching(), &Patch::Merge(record))).await;
     }
-    for scalable in &family.scalables {
-        write_zero(scalable).await?;
+    for target in &owned.targets {
+        write_zero(target).await?;
     }
     let mut last_seen = clock::now();
-    let settled = poll(SETTLING, async || {
-        let family = lineage.family().await?;
-        if delete(session, &family.pods, &mut deleted).await? > 0 || family.is_growing {
+    let settled = poll(SETTLE_TIMEOUT, async || {
+        let owned = ownership.owned().await?;
+        if delete(session, &owned.pods, &mut deleted).await? > 0 || owned.is_growing {
             last_seen = clock::now();
         }
-        Ok((clock::now() - last_seen >= QUIET).then_some(()))
+        Ok((clock::now() - last_seen >= QUIET_PERIOD).then_some(()))
     });
     let name = &activation.id.name;
     settled.await?.ok_or_else(|| {
@@ -101,10 +97,14 @@ async fn stop(
     })
 }
 
-/// Deletes those that are not among the `deleted`, and returns how many that was.
-async fn delete(session: &Session, pods: &[Member], deleted: &mut HashSet<Name>) -> Result<usize> {
+/// Force-deletes the pods that are not in `deleted`, and returns how many that was.
+async fn delete(
+    session: &Session,
+    pods: &[OwnedPod],
+    deleted: &mut HashSet<Name>,
+) -> Result<usize> {
     let api = session.api::<Pod>();
-    let delete_one = async |pod: &Member| {
+    let delete_one = async |pod: &OwnedPod| {
         let same = Preconditions { uid: Some(pod.uid.to_string()), resource_version: None };
         let now = DeleteParams::default().grace_period(0).preconditions(same);
         match call(api.delete(&pod.name, &now)).await {
@@ -116,14 +116,14 @@ async fn delete(session: &Session, pods: &[Member], deleted: &mut HashSet<Name>)
         Ok(pod.uid.clone())
     };
     let new = pods.iter().filter(|pod| !deleted.contains(&pod.uid));
-    let outcomes = stream::iter(new).map(delete_one).buffer_unordered(DELETES_AT_ONCE);
+    let outcomes = stream::iter(new).map(delete_one).buffer_unordered(MAX_CONCURRENT_DELETES);
     let outcomes: Vec<_> = outcomes.collect().await;
     deleted.extend(outcomes.iter().flatten().cloned());
     outcomes.into_iter().try_fold(0, |count, outcome| outcome.map(|_| count + 1))
 }
 
-fn report(action: &str, pod: &Member) {
-    let Member { name, node, was_terminating, .. } = pod;
+fn report(action: &str, pod: &OwnedPod) {
+    let OwnedPod { name, node, was_terminating, .. } = pod;
     match node.as_ref().filter(|_| *was_terminating) {
         Some(node) => say!(
             "{action} pod {name}. It was already terminating, so its process may live on until its grace period ends, on node {node}."
@@ -132,10 +132,10 @@ fn report(action: &str, pod: &Member) {
     }
 }
 
-async fn write_zero(scalable: &Scalable) -> Result<()> {
-    let Scalable { api, name, uid } = scalable;
+async fn write_zero(target: &ScaleTarget) -> Result<()> {
+    let ScaleTarget { api, name, uid } = target;
     let zero = Patch::Merge(json!({"metadata": {"uid": uid}, "spec": {"replicas": 0}}));
-    let written = super::found(call(api.patch_scale(&name.name, &patching(), &zero)).await);
+    let written = found(call(api.patch_scale(&name.name, &patching(), &zero)).await);
     if written.map_err(cannot(format!("scale {name} to zero")))?.is_some() {
         say!("Scaled {name} to zero.");
     }

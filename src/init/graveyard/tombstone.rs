@@ -1,59 +1,60 @@
 //! kubexit's tombstone: YAML with `Born`, `Died` and `ExitCode`, in which unset keys are left out.
 
+use std::fmt;
 use std::path::Path;
+use std::str::FromStr;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::init::files;
+use crate::init::files::{self, OWN_PREFIX};
 
-/// A time that is written as RFC 3339.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Stamp(Timestamp);
+/// The longest name. It leaves room for our prefix and suffixes in a file name of 255 bytes.
+const MAX_NAME_BYTES: usize = 230;
 
-impl Stamp {
-    pub fn now() -> Self {
-        Self(Timestamp::now())
-    }
+/// The name of a tombstone: a file directly in the graveyard.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct TombstoneName(pub(super) String);
 
-    pub fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().map(Self)
-    }
+impl FromStr for TombstoneName {
+    type Err = String;
 
-    pub fn text(self) -> String {
-        self.0.to_string()
+    fn from_str(name: &str) -> Result<Self, String> {
+        if name.contains('/') || matches!(name, "." | "..") {
+            Err(format!("{name:?} is a path, not a name"))
+        } else if name.starts_with(OWN_PREFIX) {
+            Err(format!("names that begin with {OWN_PREFIX} are reserved"))
+        } else if name.len() > MAX_NAME_BYTES {
+            Err(format!("a name is longer than {MAX_NAME_BYTES} bytes"))
+        } else {
+            Ok(Self(name.into()))
+        }
     }
 }
 
-impl Serialize for Stamp {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
-    }
-}
-
-impl<'de> Deserialize<'de> for Stamp {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map(Self).map_err(serde::de::Error::custom)
+impl fmt::Display for TombstoneName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 
 /// The text of a tombstone. `death` is its time and exit code.
-pub fn inscription(born: Option<Stamp>, death: Option<(Stamp, i32)>) -> String {
-    let born = born.map(|born| format!("Born: \"{}\"\n", born.0));
-    let died = death.map(|(died, code)| format!("Died: \"{}\"\nExitCode: {code}\n", died.0));
+pub fn render(born: Option<Timestamp>, death: Option<(Timestamp, i32)>) -> String {
+    let born = born.map(|born| format!("Born: \"{born}\"\n"));
+    let died = death.map(|(died, code)| format!("Died: \"{died}\"\nExitCode: {code}\n"));
     born.into_iter().chain(died).collect()
 }
 
 /// The time of death, if the file has a whole one. kubexit may be in the middle of writing it.
-pub fn died(path: &Path) -> Option<Stamp> {
+pub fn died(path: &Path) -> Option<Timestamp> {
     time_of_death(&files::read(path).ok()?)
 }
 
-pub fn time_of_death(text: &str) -> Option<Stamp> {
+pub fn time_of_death(text: &str) -> Option<Timestamp> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Tombstone {
-        died: Stamp,
+        died: Timestamp,
     }
     let parse = |text| serde_saphyr::from_str(text).ok().map(|it: Tombstone| it.died);
     // A writer that was cut short after `Died` is dead all the same.
@@ -68,8 +69,8 @@ mod tests {
 
     #[test]
     fn every_prefix_is_alive_until_the_time_of_death_is_whole() {
-        let stamp = Stamp::parse(TIME).unwrap();
-        let text = inscription(Some(stamp), Some((stamp, -1)));
+        let stamp = TIME.parse().unwrap();
+        let text = render(Some(stamp), Some((stamp, -1)));
         assert_eq!(text, format!("Born: \"{TIME}\"\nDied: \"{TIME}\"\nExitCode: -1\n"));
         let whole = text.rfind('"').unwrap() + 1;
         for length in 0..=text.len() {
@@ -86,7 +87,7 @@ mod tests {
             format!("{{\"Died\": \"{TIME}\"}}"),
             "Died: \"2020-05-04T12:20:30.123456789+02:00\"".into(),
         ] {
-            assert_eq!(time_of_death(&text), Stamp::parse(TIME), "{text}");
+            assert_eq!(time_of_death(&text), Some(TIME.parse().unwrap()), "{text}");
         }
         for text in ["{}", "Died: null", "Died: soon", "# Died: 2020-05-04T10:20:30Z", "[", "\0"] {
             assert_eq!(time_of_death(text), None, "{text}");

@@ -1,28 +1,29 @@
-//! `wakegate wake` and `wakegate sleep`: ask through an annotation, and follow what comes of it.
+//! `wakegate wake` and `wakegate sleep`: each sets an annotation and waits for the result.
 //!
-//! Each withdraws the other's request, so the last one wins.
+//! Each removes the other's annotation, so the last one wins.
 
 use std::time::Duration;
 
 use kube::api::ListParams;
 use serde_json::json;
 
+use super::error::{Error, Result, unable};
+use super::flags::{SleepFlags, WakeFlags};
 use super::session::{self, Session, poll};
 use super::terminal::say;
-use super::{Error, Result, unable};
 use crate::clock;
 use crate::kubernetes::crd::{
     FORCING_ANNOTATION, PAUSED_ANNOTATION, SLEEP_ANNOTATION, WAKE_ANNOTATION,
 };
 use crate::kubernetes::{Stored, check_scale_down};
-use crate::model::{Name, Phase, Readable, Reason, ScaledBy, Timeout};
+use crate::model::{Name, Phase, Readable, Reason, ScaledBy};
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(2);
 
-/// With no `wait` it only asks.
-pub async fn wake(session: &Session, name: &Name, wait: Option<Timeout>) -> Result<()> {
+pub async fn wake(session: &Session, flags: &WakeFlags) -> Result<()> {
+    let name = &flags.name;
     let activation = session.activation(name).await?;
-    // One that is only proxied can be paused all the same.
+    // An Activation with no workload can still be paused.
     let workload = session::workload(&activation);
     let (token, began) = (session::token(), clock::now());
     if activation.is_paused {
@@ -36,38 +37,38 @@ pub async fn wake(session: &Session, name: &Name, wait: Option<Timeout>) -> Resu
     let workload = workload?;
     session.annotate(&activation, json!({WAKE_ANNOTATION: token, SLEEP_ANNOTATION: null})).await?;
     say!("Asked wakegate to wake {workload}.");
-    let Some(limit) = wait else { return Ok(()) };
+    let Some(limit) = (!flags.no_wait).then_some(flags.timeout) else { return Ok(()) };
 
-    let (mut is_heard, mut finding, mut look_at) = (false, None, began + DIAGNOSE_EVERY);
+    let (mut is_observed, mut finding, mut diagnose_at) = (false, None, began + DIAGNOSE_EVERY);
     let awake = poll(limit, async || {
         let now = session.activation(name).await?;
-        let was_heard = is_heard;
-        is_heard |= now.status.observed_wake != activation.status.observed_wake;
-        if is_heard && now.status.state == Some(Phase::Awake) {
+        let was_observed = is_observed;
+        is_observed |= now.status.observed_wake != activation.status.observed_wake;
+        if is_observed && now.status.state == Some(Phase::Awake) {
             return Ok(Some(()));
         }
-        if is_heard && !was_heard {
+        if is_observed && !was_observed {
             say!("Waking: waiting for a pod to serve.");
         }
         if now.is_paused {
             return Err(unable!("{name} was paused again in the meantime"));
         }
-        if !is_heard && session::REACTION.deadline(began) <= clock::now() {
-            return Err(unheard(&now));
+        if !is_observed && session::REACTION_TIMEOUT.deadline(began) <= clock::now() {
+            return Err(still_pending(&now));
         }
-        if look_at <= clock::now() {
+        if diagnose_at <= clock::now() {
             let latest = session.diagnose(&now).await.summary();
             if let Some(news) = latest.filter(|it| Some(it) != finding.as_ref()) {
                 say!("  {news}");
                 finding = Some(news);
             }
-            look_at = clock::now() + DIAGNOSE_EVERY;
+            diagnose_at = clock::now() + DIAGNOSE_EVERY;
         }
         Ok(None)
     });
     match awake.await? {
         Some(()) => say!("{name} is awake after {}.", Readable(clock::now() - began)),
-        None if !is_heard => return Err(unheard(&session.activation(name).await?)),
+        None if !is_observed => return Err(still_pending(&session.activation(name).await?)),
         None => {
             let cause = session.diagnose(&activation).await.summary();
             let cause = cause.unwrap_or_else(|| format!("see `wakegate explain {name}`"));
@@ -77,13 +78,8 @@ pub async fn wake(session: &Session, name: &Name, wait: Option<Timeout>) -> Resu
     Ok(())
 }
 
-/// With no `wait` it only asks.
-pub async fn sleep(
-    session: &Session,
-    name: &Name,
-    pause: bool,
-    wait: Option<Timeout>,
-) -> Result<()> {
+pub async fn sleep(session: &Session, flags: &SleepFlags) -> Result<()> {
+    let (name, pause) = (&flags.name, flags.pause);
     let activation = session.activation(name).await?;
     let workload = session::workload(&activation)?;
     let scale = activation.declared.iter().find_map(|declared| declared.scale.as_ref());
@@ -112,11 +108,11 @@ pub async fn sleep(
         say!("KEDA writes its count, and will write zero after the ScaledObject's cooldownPeriod.");
         return Ok(());
     }
-    let Some(limit) = wait else { return Ok(()) };
+    let Some(limit) = (!flags.no_wait).then_some(flags.timeout) else { return Ok(()) };
 
     let is_done = |now: &Stored| now.status.observed_sleep != activation.status.observed_sleep;
     if session.until(name, limit, is_done).await?.is_none() {
-        return Err(unheard(&session.activation(name).await?));
+        return Err(still_pending(&session.activation(name).await?));
     }
     say!("{workload} is at zero, and its pods are shutting down.");
     if stays_paused {
@@ -131,7 +127,7 @@ pub fn paused_notice(name: &Name) -> String {
     format!("{name} is paused: requests get 503 until `wakegate wake {name}`.")
 }
 
-fn unheard(activation: &Stored) -> Error {
+fn still_pending(activation: &Stored) -> Error {
     let fault = session::fault(activation).map(|fault| fault.message.clone());
     let cause = fault.unwrap_or_else(|| session::unanswered(activation));
     unable!("the request stands, but has not been carried out yet: {cause}")
@@ -139,8 +135,7 @@ fn unheard(activation: &Stored) -> Error {
 
 /// An Activation that keeps this one awake, as far as the user may see.
 async fn awake_companion(session: &Session, name: &Name) -> Option<Name> {
-    let api = session.cluster.activations(Some(&session.namespace));
-    let all = session::list(&api, ListParams::default()).await.ok()?;
+    let all = session::list(&session.activations(), ListParams::default()).await.ok()?;
     let keeps_awake = |other: &Stored| {
         let Ok(declared) = &other.declared else { return false };
         declared.wake_with.contains(name)

@@ -1,18 +1,16 @@
-//! The operator's commands and their flags.
+//! The `ctl` commands and their flags.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 
-use crate::ctl::{self, Announce, Enable, Error, Force, Format, Listing, Session, Supervisor};
 use crate::kubernetes::{Access, InstallName};
 use crate::model::{HostPattern, Name, Timeout, WorkloadRef};
 
 #[derive(Subcommand)]
-pub enum CtlCommand {
+pub enum Command {
     /// Let a Service scale to zero: print the objects for that, or apply them
     #[command(after_help = "Examples:\n  wakegate enable shop > shop-wakegate.yaml\n  \
         wakegate enable shop -n team-a --idle-after 1h --apply\n  \
@@ -35,8 +33,8 @@ pub enum CtlCommand {
     Sleep(SleepFlags),
 }
 
-/// They read no variables, so that a command means what it would to kubectl.
-#[derive(Args)]
+/// kubectl's flags. They read no variables, so that they mean what they do to kubectl.
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster")]
 struct KubectlFlags {
     /// The namespace [default: that of the context]
@@ -55,34 +53,34 @@ struct KubectlFlags {
 #[derive(Args)]
 pub struct EnableFlags {
     /// The Service that callers use today
-    service: Name,
+    pub service: Name,
 
     /// Change the cluster, in an order that loses no request
     #[arg(long)]
-    apply: bool,
+    pub apply: bool,
 
     /// How long without a request before it sleeps
     #[arg(long, value_name = "DURATION", default_value = "15m")]
-    idle_after: Timeout,
+    pub idle_after: Timeout,
 
     /// The workload to scale [default: the Deployment or StatefulSet that the Service selects]
     #[arg(long, value_name = "[APIVERSION/]KIND/NAME", value_parser = workload)]
-    workload: Option<WorkloadRef>,
+    pub workload: Option<WorkloadRef>,
 
     /// Also serve this name on wakegate's shared port; can be repeated
     #[arg(long = "host", value_name = "HOST")]
-    hosts: Vec<HostPattern>,
+    pub hosts: Vec<HostPattern>,
 
     /// Leave the Service as it is, and serve only the hosts
     #[arg(long, requires = "hosts")]
-    no_front: bool,
+    pub no_front: bool,
 
     /// The class of the install that is to serve it [default: default]
     #[arg(long, value_name = "NAME")]
-    class: Option<Name>,
+    pub class: Option<Name>,
 
     #[command(flatten)]
-    announce: AnnounceFlags,
+    pub announce: AnnounceFlags,
 
     #[command(flatten)]
     cluster: KubectlFlags,
@@ -90,44 +88,44 @@ pub struct EnableFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Announcing")]
-struct AnnounceFlags {
+pub struct AnnounceFlags {
     /// Print, in place of the objects, a patch with which the workload's pods announce themselves
     #[arg(long, conflicts_with_all = ["apply", "idle_after", "hosts", "no_front", "class"])]
-    announce: bool,
+    pub announce: bool,
 
     /// Where the app's own image holds wakegate-init, which saves an init container
     #[arg(long, value_name = "PATH", requires = "announce", value_parser = NonEmptyStringValueParser::new())]
-    init_path: Option<String>,
+    pub init_path: Option<String>,
 
     /// The image to copy wakegate-init from [default: the install's]
     #[arg(long, value_name = "IMAGE", requires = "announce", conflicts_with = "init_path")]
-    init_image: Option<String>,
+    pub init_image: Option<String>,
 
     /// The install to announce to [default: the Activation's, or wakegate/wakegate]
     #[arg(long, value_name = "NAMESPACE/NAME", requires = "announce")]
-    install: Option<InstallName>,
+    pub install: Option<InstallName>,
 
     /// The image's entry point, if the container does not state its command
     #[arg(last = true, requires = "announce")]
-    command: Vec<String>,
+    pub command: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct StatusFlags {
     /// Only this Activation
-    name: Option<Name>,
+    pub name: Option<Name>,
 
     /// List every namespace
     #[arg(long, short = 'A', conflicts_with = "name")]
-    all_namespaces: bool,
+    pub all_namespaces: bool,
 
     /// Go on, and print a row whenever it changes
     #[arg(long, short)]
-    watch: bool,
+    pub watch: bool,
 
     /// How to print it; with --watch, json is one object on each line
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
-    output: Format,
+    pub output: Format,
 
     #[command(flatten)]
     cluster: KubectlFlags,
@@ -136,11 +134,11 @@ pub struct StatusFlags {
 #[derive(Args)]
 pub struct ExplainFlags {
     /// The Activation
-    name: Name,
+    pub name: Name,
 
     /// How long to wait for wakegate's own view
     #[arg(long, value_name = "DURATION", default_value = "10s")]
-    timeout: Timeout,
+    pub timeout: Timeout,
 
     #[command(flatten)]
     cluster: KubectlFlags,
@@ -149,15 +147,15 @@ pub struct ExplainFlags {
 #[derive(Args)]
 pub struct WakeFlags {
     /// The Activation
-    name: Name,
+    pub name: Name,
 
     /// How long to wait for a pod to serve
     #[arg(long, value_name = "DURATION", default_value = "15m")]
-    timeout: Timeout,
+    pub timeout: Timeout,
 
     /// Ask, and do not wait
     #[arg(long, conflicts_with = "timeout")]
-    no_wait: bool,
+    pub no_wait: bool,
 
     #[command(flatten)]
     cluster: KubectlFlags,
@@ -166,90 +164,56 @@ pub struct WakeFlags {
 #[derive(Args)]
 pub struct SleepFlags {
     /// The Activation
-    name: Name,
+    pub name: Name,
 
     /// Keep it asleep until `wakegate wake`; requests get 503
     #[arg(long)]
-    pause: bool,
+    pub pause: bool,
 
     /// Pause it and kill its pods now, with no drain and no grace period
     #[arg(long, conflicts_with_all = ["timeout", "no_wait"])]
-    force: bool,
+    pub force: bool,
 
     /// With --force: say what would be done, and change nothing
     #[arg(long, requires = "force", conflicts_with_all = ["timeout", "no_wait"])]
-    dry_run: bool,
+    pub dry_run: bool,
 
     /// With --force: accept that two pods of a StatefulSet may share an identity and a volume
     #[arg(long, requires = "force")]
-    allow_statefulset: bool,
+    pub allow_statefulset: bool,
 
     /// How long to wait for the count to be zero
     #[arg(long, value_name = "DURATION", default_value = "1m")]
-    timeout: Timeout,
+    pub timeout: Timeout,
 
     /// Ask, and do not wait
     #[arg(long, conflicts_with = "timeout")]
-    no_wait: bool,
+    pub no_wait: bool,
 
     #[command(flatten)]
     cluster: KubectlFlags,
 }
 
-impl KubectlFlags {
-    async fn open(self) -> Result<Session, Error> {
-        let Self { namespace, context, kubeconfig } = self;
-        Session::open(Access { namespace, kubeconfig, context }).await
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+impl Command {
+    /// The cluster and namespace that the flags select.
+    pub fn access(&self) -> Access {
+        let (Self::Enable(EnableFlags { cluster, .. })
+        | Self::Status(StatusFlags { cluster, .. })
+        | Self::Explain(ExplainFlags { cluster, .. })
+        | Self::Wake(WakeFlags { cluster, .. })
+        | Self::Sleep(SleepFlags { cluster, .. })) = self;
+        let KubectlFlags { namespace, context, kubeconfig } = cluster.clone();
+        Access { namespace, kubeconfig, context }
     }
 }
 
-impl CtlCommand {
-    pub async fn run(self) -> Result<(), Error> {
-        let outcome = match self {
-            Self::Enable(EnableFlags { service, workload, announce: flags, cluster, .. })
-                if flags.announce =>
-            {
-                let AnnounceFlags { init_path, init_image, install, command, .. } = flags;
-                let supervisor =
-                    init_path.map_or(Supervisor::Copied { image: init_image }, Supervisor::At);
-                let options = Announce { service, workload, supervisor, install, command };
-                ctl::announce(&cluster.open().await?, &options).await
-            }
-            Self::Enable(flags) => {
-                let EnableFlags { service, apply, idle_after, workload, hosts, class, .. } = flags;
-                let as_front = !flags.no_front;
-                let options =
-                    Enable { service, workload, hosts, as_front, class, idle_after, apply };
-                ctl::enable(&flags.cluster.open().await?, &options).await
-            }
-            Self::Status(StatusFlags { name, all_namespaces, watch, output, cluster }) => {
-                let listing = Listing { name, all_namespaces, watch, format: output };
-                ctl::status(&cluster.open().await?, &listing).await
-            }
-            Self::Explain(ExplainFlags { name, timeout, cluster }) => {
-                ctl::explain(&cluster.open().await?, &name, timeout).await
-            }
-            Self::Wake(WakeFlags { name, timeout, no_wait, cluster }) => {
-                ctl::wake(&cluster.open().await?, &name, (!no_wait).then_some(timeout)).await
-            }
-            Self::Sleep(flags) if flags.force => {
-                let options =
-                    Force { dry_run: flags.dry_run, allow_stateful_set: flags.allow_statefulset };
-                ctl::force(&flags.cluster.open().await?, &flags.name, &options).await
-            }
-            Self::Sleep(SleepFlags { name, pause, timeout, no_wait, cluster, .. }) => {
-                let wait = (!no_wait).then_some(timeout);
-                ctl::sleep(&cluster.open().await?, &name, pause, wait).await
-            }
-        };
-        match outcome {
-            Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome,
-        }
-    }
-}
-
-/// kubectl also takes its flags before the command. This moves the command ahead of them.
+/// Moves the command ahead of any kubectl flags, which kubectl also takes before the command.
 pub fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let mut index = 1;
     while let Some(argument) = arguments.get(index).and_then(|it| it.to_str()) {
@@ -265,7 +229,7 @@ pub fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
-pub(super) fn workload(text: &str) -> Result<WorkloadRef, String> {
+pub fn workload(text: &str) -> Result<WorkloadRef, String> {
     let usage = "write it like Deployment/shop or argoproj.io/v1alpha1/Rollout/shop";
     let (rest, name) = text.rsplit_once('/').ok_or(usage)?;
     let (api_version, kind) = rest.rsplit_once('/').unwrap_or(("apps/v1", rest));

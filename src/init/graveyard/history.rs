@@ -1,51 +1,51 @@
-//! What a container remembers across restarts, so that one death cannot go round for ever.
+//! The state that a container keeps across restarts, so that a death cannot cause a restart loop.
 //!
 //! A death that follows from another carries the origin of that one. Each container acts on an
 //! origin once, and never on its own, so every chain of deaths ends however the dependencies run.
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::GraveName;
-use super::tombstone::Stamp;
+use super::tombstone::TombstoneName;
 use crate::init::files;
 
-/// Forgetting an older one costs at most one more restart.
+/// How many origins are kept. Forgetting an older one costs at most one more restart.
 const MAX_ORIGINS: usize = 256;
 
 /// The death with which a chain of deaths began.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
-    pub name: GraveName,
-    pub stamp: Stamp,
+    pub name: TombstoneName,
+    pub stamp: Timestamp,
 }
 
-/// The end of one life.
+/// The end of one run.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Ending {
-    /// The tombstone's `Died`, or the beginning of a life that left none.
-    pub stamp: Stamp,
+pub struct Termination {
+    /// The tombstone's `Died`, or the beginning of a run that left none.
+    pub stamp: Timestamp,
     pub origin: Origin,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Memory {
-    pub last: Option<Ending>,
+pub struct History {
+    pub last: Option<Termination>,
     acted_on: Vec<Origin>,
-    /// When a life under kubexit ended, which kept no record of the deaths that it had seen.
-    pub acted_until: Option<Stamp>,
+    /// When a run under kubexit ended, which kept no record of the deaths that it had seen.
+    pub acted_until: Option<Timestamp>,
 }
 
-impl Ending {
-    /// One that no other death caused.
-    pub fn own(name: &GraveName, stamp: Stamp) -> Self {
+impl Termination {
+    /// A termination that no other death caused.
+    pub fn own(name: &TombstoneName, stamp: Timestamp) -> Self {
         Self { stamp, origin: Origin { name: name.clone(), stamp } }
     }
 }
 
-impl Memory {
+impl History {
     pub fn read(path: &Path) -> Option<Self> {
         serde_json::from_str(&files::read(path).ok()?).ok()
     }

@@ -1,4 +1,4 @@
-//! Which pods are a workload's own. Only owner references decide that; labels never do.
+//! Finds the pods that a workload owns, by owner references and never by labels.
 
 use std::collections::HashSet;
 
@@ -9,16 +9,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 
+use crate::ctl::error::{Result, cannot, unable};
 use crate::ctl::session::{Session, list};
-use crate::ctl::{Result, cannot, found, unable};
-use crate::kubernetes::{Selector, Stored, call, workload_api};
+use crate::kubernetes::{Selector, Stored, call, found, workload_api};
 use crate::model::{Name, WorkloadRef};
 
 const TEMPLATE_HASH: &str = "pod-template-hash";
-/// The Deployment controller puts it on each of its ReplicaSets.
+/// The annotation that the Deployment controller puts on its ReplicaSets.
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
-pub struct Lineage<'a> {
+pub struct Ownership<'a> {
     session: &'a Session,
     workload: &'a WorkloadRef,
     api: Api<DynamicObject>,
@@ -29,30 +29,30 @@ pub struct Lineage<'a> {
     sets: HashSet<String>,
 }
 
-pub struct Family {
-    pub pods: Vec<Member>,
+pub struct Owned {
+    pub pods: Vec<OwnedPod>,
     /// What would replace the pods: the workload, or the ReplicaSets that it left.
-    pub scalables: Vec<Scalable>,
+    pub targets: Vec<ScaleTarget>,
     /// A ReplicaSet still wants pods.
     pub is_growing: bool,
 }
 
-/// Neither its name nor its UID can be empty, so a delete cannot come to mean more than this pod.
-pub struct Member {
+/// A pod to delete. Its name and UID cannot be empty, so a delete cannot match other pods.
+pub struct OwnedPod {
     pub name: Name,
     pub uid: Name,
     pub node: Option<String>,
     pub was_terminating: bool,
 }
 
-pub struct Scalable {
+pub struct ScaleTarget {
     pub api: Api<DynamicObject>,
     pub name: WorkloadRef,
     pub uid: Option<String>,
 }
 
-impl<'a> Lineage<'a> {
-    pub async fn trace(
+impl<'a> Ownership<'a> {
+    pub async fn resolve(
         session: &'a Session,
         activation: &Stored,
         workload: &'a WorkloadRef,
@@ -73,12 +73,12 @@ impl<'a> Lineage<'a> {
         Ok(Self { session, workload, api, scale, uid, sets: HashSet::new() })
     }
 
-    /// The count when it was traced.
+    /// The workload's count when it was resolved.
     pub fn replicas(&self) -> Option<i32> {
         self.scale.as_ref()?.spec.as_ref()?.replicas
     }
 
-    pub async fn family(&mut self) -> Result<Family> {
+    pub async fn owned(&mut self) -> Result<Owned> {
         let session = self.session;
         let sets = list(&session.api::<ReplicaSet>(), ListParams::default()).await;
         let sets = sets.map_err(session.failed("list ReplicaSets"))?;
@@ -87,8 +87,8 @@ impl<'a> Lineage<'a> {
 
         let own_sets: Vec<_> = sets.iter().filter(|set| self.owns_set(set)).collect();
         self.sets.extend(own_sets.iter().filter_map(|set| set.uid()));
-        let member = |pod: &Pod| {
-            Some(Member {
+        let owned_pod = |pod: &Pod| {
+            Some(OwnedPod {
                 name: pod.name_any().parse().ok()?,
                 uid: pod.uid()?.parse().ok()?,
                 node: pod.spec.as_ref()?.node_name.clone(),
@@ -100,34 +100,38 @@ impl<'a> Lineage<'a> {
                 && set.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0))
         };
         let growing: Vec<_> = own_sets.into_iter().filter(wants_pods).collect();
-        Ok(Family {
-            pods: pods.iter().filter(|pod| self.owns_pod(pod, &sets)).filter_map(member).collect(),
-            scalables: self.scalables(&growing).await?,
+        Ok(Owned {
+            pods: pods
+                .iter()
+                .filter(|pod| self.owns_pod(pod, &sets))
+                .filter_map(owned_pod)
+                .collect(),
+            targets: self.targets(&growing).await?,
             is_growing: !growing.is_empty(),
         })
     }
 
-    async fn scalables(&self, sets: &[&ReplicaSet]) -> Result<Vec<Scalable>> {
+    async fn targets(&self, sets: &[&ReplicaSet]) -> Result<Vec<ScaleTarget>> {
         if let Some(scale) = &self.scale {
             let (api, name) = (self.api.clone(), self.workload.clone());
-            return Ok(vec![Scalable { api, name, uid: scale.metadata.uid.clone() }]);
+            return Ok(vec![ScaleTarget { api, name, uid: scale.metadata.uid.clone() }]);
         }
-        let mut scalables = Vec::new();
+        let mut targets = Vec::new();
         for set in sets {
             let name = set.name_any().parse().map_err(cannot("scale a ReplicaSet"))?;
             let name =
                 WorkloadRef { api_version: "apps/v1".into(), kind: "ReplicaSet".into(), name };
             let api = workload_api(&self.session.cluster, &self.session.namespace, &name).await;
-            scalables.push(Scalable {
+            targets.push(ScaleTarget {
                 api: api.map_err(cannot("scale a ReplicaSet"))?,
                 name,
                 uid: set.uid(),
             });
         }
-        Ok(scalables)
+        Ok(targets)
     }
 
-    /// The UID alone is not enough: the recorded one may be that of a former target.
+    /// Whether `owner` is the workload. The UID is not enough: it may be a former target's.
     fn is_workload(&self, owner: &OwnerReference) -> bool {
         owner.uid == self.uid
             && *owner.kind == *self.workload.kind
@@ -138,7 +142,8 @@ impl<'a> Lineage<'a> {
         match controller(set) {
             Some(owner) => self.is_workload(owner),
             None => {
-                set.annotations().contains_key(REVISION) && self.left_behind(&set.name_any(), set)
+                set.annotations().contains_key(REVISION)
+                    && self.is_orphaned_set(&set.name_any(), set)
             }
         }
     }
@@ -148,13 +153,15 @@ impl<'a> Lineage<'a> {
             let is_gone = || sets.iter().all(|set| set.metadata.uid.as_ref() != Some(&owner.uid));
             self.is_workload(owner)
                 || self.sets.contains(&owner.uid)
-                || (owner.kind == "ReplicaSet" && self.left_behind(&owner.name, pod) && is_gone())
+                || (owner.kind == "ReplicaSet"
+                    && self.is_orphaned_set(&owner.name, pod)
+                    && is_gone())
         })
     }
 
-    /// Deleting a Deployment breaks the chain of UIDs: its ReplicaSets are deleted too, or lose
-    /// their reference. What still records it is their name, which is its own plus the hash.
-    fn left_behind(&self, set_name: &str, hashed: &impl ResourceExt) -> bool {
+    /// Whether the ReplicaSet was the deleted Deployment's. Its owner reference is gone, so this
+    /// goes by its name: the Deployment's plus the template hash.
+    fn is_orphaned_set(&self, set_name: &str, hashed: &impl ResourceExt) -> bool {
         let WorkloadRef { kind, name, .. } = self.workload;
         self.scale.is_none()
             && &**kind == "Deployment"
@@ -165,7 +172,7 @@ impl<'a> Lineage<'a> {
     }
 
     /// The pods behind the Activation's Service that will go on running, as far as can be seen.
-    pub async fn strangers(&self, activation: &Stored, family: &Family) -> Vec<String> {
+    pub async fn unowned_pods(&self, activation: &Stored, owned: &Owned) -> Vec<String> {
         let selected = async {
             let name = &activation.declared.as_ref().ok()?.service;
             let service = call(self.session.api::<Service>().get(name)).await.ok()?;
@@ -173,7 +180,7 @@ impl<'a> Lineage<'a> {
             list(&self.session.api::<Pod>(), params).await.ok()
         };
         let names = selected.await.into_iter().flatten().map(|pod| pod.name_any());
-        names.filter(|name| family.pods.iter().all(|own| *own.name != **name)).collect()
+        names.filter(|name| owned.pods.iter().all(|own| *own.name != **name)).collect()
     }
 }
 
