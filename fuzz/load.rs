@@ -15,11 +15,11 @@ use self::profile::Profile;
 use self::run_id::RunId;
 
 /// `profile` takes it from the module above. Here it is out of the way.
-const MOST_IN_FLIGHT: u32 = 1 << 30;
+const MAX_IN_FLIGHT: u32 = 1 << 30;
 
 pub fn flags(input: &[u8]) {
     for line in String::from_utf8_lossy(input).lines() {
-        assert!(units::duration(line).ok().is_none_or(|it| it <= units::LONGEST));
+        assert!(units::duration(line).ok().is_none_or(|it| it <= units::MAX_DURATION));
         assert!(line.parse::<RunId>().ok().is_none_or(|it| !it.selector().contains([',', ' '])));
         let stages: Result<Vec<_>, _> = line.split(',').map(str::parse).collect();
         let Some(profile) =

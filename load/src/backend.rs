@@ -25,7 +25,7 @@ use tokio::time::{sleep, timeout};
 use crate::journal::{Arrival, Entry, ID_HEADER};
 use crate::{units, wait};
 
-/// Answered at once, whatever `--work` says.
+/// The path that is answered at once, whatever `--work` says.
 pub const HEALTH_PATH: &str = "/healthz";
 /// How long connections get to end by themselves once the listener has closed.
 const LINGER: Duration = Duration::from_secs(1);
@@ -110,7 +110,7 @@ impl Backend {
         loop {
             tokio::select! {
                 accepted = listener.accept() => {
-                    self.converse(accepted.context("cannot accept")?.0, connections);
+                    self.serve_connection(accepted.context("cannot accept")?.0, connections);
                 }
                 () = &mut until => return Ok(()),
             }
@@ -132,7 +132,7 @@ impl Backend {
         drop(listener);
         for stream in backlog {
             stream.set_nonblocking(true)?;
-            self.converse(TcpStream::from_std(stream)?, &connections);
+            self.serve_connection(TcpStream::from_std(stream)?, &connections);
         }
         let ended = async || Ok((connections.count() == 0).then_some(()));
         if wait::until("connections to end", LINGER, ended).await.is_err() {
@@ -141,7 +141,7 @@ impl Backend {
         Ok(())
     }
 
-    fn converse(self: &Arc<Self>, stream: TcpStream, connections: &GracefulShutdown) {
+    fn serve_connection(self: &Arc<Self>, stream: TcpStream, connections: &GracefulShutdown) {
         // This fails only on a connection that is already dead.
         let _ = stream.set_nodelay(true);
         let backend = self.clone();
@@ -154,7 +154,7 @@ impl Backend {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>> {
         let (head, mut body) = request.into_parts();
         if head.uri.path() != HEALTH_PATH {
-            let serving = Serving::begin(&self.in_flight);
+            let serving = InFlight::begin(&self.in_flight);
             if let Some(id) = head.headers.get(ID_HEADER) {
                 self.record(&Entry::Request(Arrival {
                     id: String::from_utf8_lossy(id.as_bytes()).into_owned(),
@@ -177,7 +177,7 @@ impl Backend {
         Ok(response)
     }
 
-    /// One write a line, so that replicas can share a file.
+    /// Appends a line in one write, so that replicas can share a file.
     fn record(&self, entry: &Entry) -> Result<()> {
         let line = serde_json::to_string(entry)? + "\n";
         self.journal.lock().write_all(line.as_bytes()).context("cannot write the journal")
@@ -185,18 +185,18 @@ impl Backend {
 }
 
 /// Counts a request until just before its answer, so the count never exceeds the proxy's own.
-struct Serving<'a> {
+struct InFlight<'a> {
     count: &'a AtomicU32,
     position: u32,
 }
 
-impl<'a> Serving<'a> {
+impl<'a> InFlight<'a> {
     fn begin(count: &'a AtomicU32) -> Self {
         Self { count, position: count.fetch_add(1, Relaxed) + 1 }
     }
 }
 
-impl Drop for Serving<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.count.fetch_sub(1, Relaxed);
     }

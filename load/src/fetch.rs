@@ -10,7 +10,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Room for the state of tens of thousands of services.
+/// The largest body, with room for the state of tens of thousands of services.
 const BODY_LIMIT: usize = 64 << 20;
 
 /// The body of a successful GET, over a connection of its own.

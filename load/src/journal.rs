@@ -28,7 +28,7 @@ pub struct Arrival {
 }
 
 impl Entry {
-    /// Nothing for a line that is no entry, such as an error in a pod's log.
+    /// Parses a line. `None` if it is no entry, such as an error in a pod's log.
     pub fn parse(line: &str) -> Option<Self> {
         serde_json::from_str(line).ok()
     }

@@ -3,7 +3,6 @@
 mod backend;
 mod compare;
 mod fetch;
-mod gate;
 mod generator;
 mod journal;
 mod output;
@@ -13,6 +12,7 @@ mod run;
 mod scenario;
 mod units;
 mod wait;
+mod wakegate;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-/// Rises when a JSON field is removed or changes its meaning.
+/// The version of the JSON. It rises when a field is removed or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(clap::Args)]

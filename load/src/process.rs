@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 
 use crate::wait;
 
-/// Generous, because a busy machine can be slow to start anything.
+/// How long a server may take to start, which on a busy machine is long.
 pub const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(15);
 
@@ -26,7 +26,7 @@ pub fn find(program: &str) -> Option<PathBuf> {
     directories.map(|directory| directory.join(program)).find(|file| file.is_file())
 }
 
-/// Thousands of connections need more than the usual soft limit. Children inherit the new one.
+/// Raises the soft limit on open files, for thousands of connections. Children inherit it.
 pub fn raise_open_file_limit() -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use clap::{ArgGroup, value_parser};
 use http::{HeaderName, HeaderValue, Method, Uri};
 
-use crate::gate::State;
 use crate::generator::{self, Generator, Load, Profile, Protocol, Route, Sender, Stage};
 use crate::report::{Check, Report, Reporting};
+use crate::wakegate::State;
 use crate::{output, units, wait};
 
 #[derive(clap::Args)]

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-/// Longer than any sensible run, and short enough that sums of durations cannot overflow.
-pub const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+/// The longest duration: beyond any sensible run, and short enough that sums cannot overflow.
+pub const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Parses a duration such as `250ms` or `1h30m`, up to [`LONGEST`].
+/// Parses a duration such as `250ms` or `1h30m`, up to [`MAX_DURATION`].
 pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
-        Ok(duration) if duration > LONGEST => Err(format!("`{text}` is longer than 24h")),
+        Ok(duration) if duration > MAX_DURATION => Err(format!("`{text}` is longer than 24h")),
         Ok(duration) => Ok(duration),
         Err(error) => Err(format!("`{text}` is not a duration such as 250ms or 1m30s: {error}")),
     }

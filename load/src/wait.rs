@@ -1,4 +1,4 @@
-//! Waiting, always with a way out: a deadline or the user's interrupt.
+//! Waits that end at a deadline, or when the user interrupts.
 
 use std::time::Duration;
 

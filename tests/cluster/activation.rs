@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::caller::{self, HOST};
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{Workload, activation, service};
-use crate::harness::{Scene, command, eventually};
+use crate::harness::{Fixture, command, eventually};
 
 /// A valid Activation for the host `NAME.test`, with `changes` to its spec; null removes a field.
 fn changed(name: &str, changes: Value) -> Value {
@@ -116,7 +116,7 @@ async fn a_value_that_was_stored_before_its_rule_does_not_block_writes() {
 
 #[tokio::test]
 async fn kubectl_get_shows_service_readiness_and_state() {
-    let Scene { gate, namespace, .. } = &Scene::new(Workload::ASLEEP).await;
+    let Fixture { gate, namespace, .. } = &Fixture::new(Workload::ASLEEP).await;
     let shows = async |state| {
         namespace.until("activation/app", ".status.state", state).await;
         let table = namespace.kubectl("get activations --output wide").await;
@@ -133,7 +133,7 @@ async fn kubectl_get_shows_service_readiness_and_state() {
 
 #[tokio::test]
 async fn a_misconfigured_activation_says_why_and_harms_no_other() {
-    let Scene { gate, namespace, .. } = &Scene::new(Workload::ASLEEP).await;
+    let Fixture { gate, namespace, .. } = &Fixture::new(Workload::ASLEEP).await;
     until_reason(namespace, "app", "Valid").await;
     namespace.apply(&[service("dns", json!({"port": 53, "protocol": "UDP"}))]).await;
     let cases = [
@@ -154,7 +154,7 @@ async fn a_misconfigured_activation_says_why_and_harms_no_other() {
     assert_eq!(caller::get(gate.address, "/").await.status(), 200);
     until_reason(namespace, "app", "Valid").await;
 
-    // Mending the world is enough, and so is mending the spec.
+    // Fixing the cluster is enough, and so is fixing the spec.
     namespace.apply(&[service("late", json!({"port": 80})), changed("b", json!({}))]).await;
     until_reason(namespace, "a", "Valid").await;
     until_reason(namespace, "b", "Valid").await;
@@ -164,7 +164,7 @@ async fn a_misconfigured_activation_says_why_and_harms_no_other() {
 
 #[tokio::test]
 async fn a_denied_read_of_the_scale_shows_in_the_status() {
-    let Scene { gate, namespace, .. } = &Scene::new(Workload::ASLEEP).await;
+    let Fixture { gate, namespace, .. } = &Fixture::new(Workload::ASLEEP).await;
     namespace.apply(&[changed("db", scaling("StatefulSet", "db"))]).await;
     let message = until_reason(namespace, "db", "Forbidden").await;
     assert!(message.contains("statefulsets/scale"), "{message}");
@@ -173,7 +173,7 @@ async fn a_denied_read_of_the_scale_shows_in_the_status() {
 
 #[tokio::test]
 async fn a_denied_wake_shows_in_the_status_and_succeeds_once_it_is_allowed() {
-    let Scene { gate, namespace, .. } = &Scene::new(Workload::ASLEEP).await;
+    let Fixture { gate, namespace, .. } = &Fixture::new(Workload::ASLEEP).await;
     namespace.allow_on_scale(&["get"]).await;
     let (response, ()) = tokio::join!(caller::get(gate.address, "/"), async {
         let message = until_reason(namespace, "app", "Forbidden").await;

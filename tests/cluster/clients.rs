@@ -13,11 +13,12 @@ use tonic_prost::ProstCodec;
 
 use crate::harness::caller::HOST;
 use crate::harness::workload::{Protocol, Workload};
-use crate::harness::{Scene, command, in_time};
+use crate::harness::{Fixture, command, in_time};
 
 /// Runs `client` twice. The first time, no pod listens until `held` requests are waiting.
 async fn from_zero_then_warm(protocol: Protocol, held: usize, client: impl AsyncFn(SocketAddr)) {
-    let Scene { gate, journal, .. } = &Scene::new(Workload { protocol, ..Workload::ASLEEP }).await;
+    let Fixture { gate, journal, .. } =
+        &Fixture::new(Workload { protocol, ..Workload::ASLEEP }).await;
     journal.stall_new_pods();
     tokio::join!(in_time("the client", client(gate.address)), async {
         gate.until_waiting(held).await;

@@ -5,18 +5,18 @@ use std::time::Duration;
 use crate::harness::caller::{self, served_by};
 use crate::harness::load::Load;
 use crate::harness::workload::{Readiness, Stop, Workload};
-use crate::harness::{Scene, journal::Pod, measured};
+use crate::harness::{Fixture, journal::Pod, measured};
 
 const LINGERING: Workload = Workload { stop: Stop::Linger, ..Workload::AWAKE };
 
-/// Long enough for many probes: while requests wait, a starting pod gets one every few ms.
-const TEMPTATION: Duration = Duration::from_secs(2);
+/// How long a pod is watched for probes. While requests wait, a starting pod gets one every few ms.
+const OBSERVATION: Duration = Duration::from_secs(2);
 
 #[tokio::test]
 async fn an_unready_pod_is_left_alone_until_kubernetes_calls_it_ready() {
-    let (scene, pod) = left_alone_after(async |_, pod| pod.call("/ready/false").await).await;
+    let (fixture, pod) = left_alone_after(async |_, pod| pod.call("/ready/false").await).await;
     pod.call("/ready/true").await;
-    assert_eq!(served_by(&caller::get(scene.gate.address, "/").await), pod.name);
+    assert_eq!(served_by(&caller::get(fixture.gate.address, "/").await), pod.name);
 }
 
 #[tokio::test]
@@ -35,50 +35,50 @@ async fn a_pod_that_leaves_its_service_without_terminating_is_left_alone() {
 }
 
 async fn replaced_after(commands: &[&str]) {
-    let (scene, pod) = left_alone_after(async |scene, pod| {
+    let (fixture, pod) = left_alone_after(async |fixture, pod| {
         for command in commands {
-            scene.namespace.kubectl(&command.replace("POD", &pod.name)).await;
-            scene.gate.until_withdrawn(&pod.name).await;
+            fixture.namespace.kubectl(&command.replace("POD", &pod.name)).await;
+            fixture.gate.until_withdrawn(&pod.name).await;
             if command.starts_with("delete") {
                 // Once the kubelet has begun a graceful stop, no later delete hurries it.
-                scene.journal.until("SIGTERM", |pods| pods[0].got_sigterm).await;
+                fixture.journal.until("SIGTERM", |pods| pods[0].got_sigterm).await;
             }
         }
-        scene.journal.until("a replacement", |pods| pods.len() == 2).await;
+        fixture.journal.until("a replacement", |pods| pods.len() == 2).await;
     })
     .await;
-    scene.journal.let_pods_listen();
-    assert_ne!(served_by(&caller::get(scene.gate.address, "/").await), pod.name);
+    fixture.journal.let_pods_listen();
+    assert_ne!(served_by(&caller::get(fixture.gate.address, "/").await), pod.name);
 }
 
 /// Withdraws the only pod while it streams a response. That response must finish, and the pod must
 /// get nothing else although it would pass a probe, neither from this wakegate nor from the next.
-async fn left_alone_after(withdraw: impl AsyncFnOnce(&Scene, &Pod)) -> (Scene, Pod) {
-    let mut scene = Scene::new(LINGERING).await;
-    scene.journal.stall_new_pods();
-    let in_flight = caller::begin(scene.gate.address, "/hold").await;
-    let pod = scene.journal.pod(served_by(&in_flight));
-    withdraw(&scene, &pod).await;
-    scene.gate.until_withdrawn(&pod.name).await;
-    let probes = scene.journal.pod(&pod.name).wakegate_probes;
+async fn left_alone_after(withdraw: impl AsyncFnOnce(&Fixture, &Pod)) -> (Fixture, Pod) {
+    let mut fixture = Fixture::new(LINGERING).await;
+    fixture.journal.stall_new_pods();
+    let in_flight = caller::begin(fixture.gate.address, "/hold").await;
+    let pod = fixture.journal.pod(served_by(&in_flight));
+    withdraw(&fixture, &pod).await;
+    fixture.gate.until_withdrawn(&pod.name).await;
+    let probes = fixture.journal.pod(&pod.name).wakegate_probes;
 
-    a_request_keeps_waiting(&scene).await;
+    a_request_keeps_waiting(&fixture).await;
     pod.call("/release").await;
     assert_eq!(caller::finish(in_flight).await.unwrap().body(), "held, released");
 
-    scene.restart_gate().await;
-    a_request_keeps_waiting(&scene).await;
+    fixture.restart_gate().await;
+    a_request_keeps_waiting(&fixture).await;
     pod.call("/ready").await;
-    assert_eq!(scene.journal.pod(&pod.name).wakegate_probes, probes, "the pod was probed");
-    (scene, pod)
+    assert_eq!(fixture.journal.pod(&pod.name).wakegate_probes, probes, "the pod was probed");
+    (fixture, pod)
 }
 
-async fn a_request_keeps_waiting(Scene { gate, .. }: &Scene) {
+async fn a_request_keeps_waiting(Fixture { gate, .. }: &Fixture) {
     tokio::select! {
         response = caller::get(gate.address, "/") => panic!("it was answered: {response:?}"),
         () = async {
             gate.until_waiting(1).await;
-            tokio::time::sleep(TEMPTATION).await;
+            tokio::time::sleep(OBSERVATION).await;
         } => {}
     }
     gate.until_waiting(0).await;
@@ -86,8 +86,8 @@ async fn a_request_keeps_waiting(Scene { gate, .. }: &Scene) {
 
 #[tokio::test]
 async fn a_force_deleted_pod_costs_only_what_it_had_not_finished() {
-    let scene = Scene::new(Workload { replicas: 2, ..LINGERING }).await;
-    let Scene { gate, journal, namespace } = &scene;
+    let fixture = Fixture::new(Workload { replicas: 2, ..LINGERING }).await;
+    let Fixture { gate, journal, namespace } = &fixture;
     let unfinished = caller::begin(gate.address, "/hold").await;
     let victim = served_by(&unfinished).to_owned();
     let load = Load::start(gate.address);
@@ -102,16 +102,19 @@ async fn a_force_deleted_pod_costs_only_what_it_had_not_finished() {
     assert!(caller::finish(unfinished).await.is_err(), "a cut response looked complete");
 
     gate.until_ready_pods(2).await;
-    let tally = load.audit(&scene).await;
-    measured(format!("force-deleted pod: {} of {} POSTs got 502", tally.failed_posts, tally.posts));
+    let totals = load.audit(&fixture).await;
+    measured(format!(
+        "force-deleted pod: {} of {} POSTs got 502",
+        totals.failed_posts, totals.posts
+    ));
 }
 
 #[tokio::test]
 async fn a_silent_pod_fails_its_requests_in_time_and_new_ones_go_elsewhere() {
     // As with a lost node, Kubernetes goes on calling the pod ready.
     let workload = Workload { readiness: Readiness::Unprobed, firewall: true, ..Workload::ASLEEP };
-    let Scene { gate, journal, namespace } =
-        &Scene::new(Workload { replicas: 2, ..workload }).await;
+    let Fixture { gate, journal, namespace } =
+        &Fixture::new(Workload { replicas: 2, ..workload }).await;
     let unfinished = caller::begin(gate.address, "/hold").await;
     let victim = served_by(&unfinished).to_owned();
     journal

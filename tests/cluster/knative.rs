@@ -10,7 +10,7 @@ use tokio::process::Command;
 use tonic::body::Body;
 
 use crate::harness::caller::{self, Connection, served_by};
-use crate::harness::gate::{self, Gate};
+use crate::harness::gate::{self, Wakegate};
 use crate::harness::journal::Journal;
 use crate::harness::namespace::{Namespace, rule};
 use crate::harness::workload::{Protocol, Readiness, Workload};
@@ -70,7 +70,7 @@ async fn a_waking_revisions_pod_is_found_without_any_slice() {
     wakegate.arg("--autoscaler").arg(deaf_autoscaler.local_addr().unwrap().to_string());
     wakegate.arg("--kubeconfig").arg(kubeconfig.path());
     wakegate.envs([("SYSTEM_NAMESPACE", &**name), ("POD_NAME", "one"), ("POD_IP", "10.244.0.1")]);
-    let gate = Gate::start(&mut wakegate).await;
+    let gate = Wakegate::start(&mut wakegate).await;
     gate.until_readyz(200).await;
 
     let journal = Journal::open(&namespace).await;

@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use crate::harness::command::{self, Background};
 use crate::harness::eventually;
-use crate::harness::gate::{self, Gate};
+use crate::harness::gate::{self, Wakegate};
 use crate::harness::namespace::Namespace;
 
 const IMAGE: &str = "localhost/wakegate-load:test";
@@ -30,17 +30,17 @@ async fn report(command: &mut Command) -> Value {
     serde_json::from_str(&report).unwrap()
 }
 
-struct Site {
-    gate: Gate,
+struct Fixture {
+    gate: Wakegate,
     namespace: Namespace,
     context: String,
 }
 
-impl Site {
+impl Fixture {
     async fn new() -> Self {
         let namespace = Namespace::create().await;
         let context = namespace.kubectl("config current-context").await.trim().to_owned();
-        Self { gate: Gate::serve(&namespace).await, namespace, context }
+        Self { gate: Wakegate::serve(&namespace).await, namespace, context }
     }
 
     fn command(&self, arguments: &str) -> Command {
@@ -75,33 +75,33 @@ impl Site {
 }
 
 /// The report of a scenario that passed its checks and left nothing behind.
-async fn played(arguments: &str) -> Value {
-    let site = Site::new().await;
-    let report = report(&mut site.scenario(arguments)).await;
-    assert_eq!(site.objects().await, "");
+async fn passed(arguments: &str) -> Value {
+    let fixture = Fixture::new().await;
+    let report = report(&mut fixture.scenario(arguments)).await;
+    assert_eq!(fixture.objects().await, "");
     report
 }
 
 #[tokio::test]
 async fn a_cold_start_is_split_into_its_parts() {
-    let report = played("cold-start --starts=1 --start-delay=1s --idle-after=10s").await;
+    let report = passed("cold-start --starts=1 --start-delay=1s --idle-after=10s").await;
     let part = |name: &str| report["coldStarts"][0][name].as_f64().unwrap();
     assert!(part("schedulingMs") > 0.0 && part("appStartMs") >= 1000.0 && part("wakegateMs") > 0.0);
 }
 
 #[tokio::test]
 async fn a_burst_at_zero_is_served() {
-    assert_eq!(played("burst --requests=300").await["succeeded"], 300);
+    assert_eq!(passed("burst --requests=300").await["succeeded"], 300);
 }
 
 #[tokio::test]
 async fn a_rollout_reaches_old_and_new_pods() {
-    assert_eq!(played(&format!("rollout {BRIEF}")).await["audit"]["replicas"], 4);
+    assert_eq!(passed(&format!("rollout {BRIEF}")).await["audit"]["replicas"], 4);
 }
 
 #[tokio::test]
 async fn a_scale_down_ends_at_one_pod() {
-    let report = played(&format!("scale-down {BRIEF}")).await;
+    let report = passed(&format!("scale-down {BRIEF}")).await;
     let timeline = report["timeline"].as_array().unwrap();
     let last = timeline.iter().rfind(|point| !point["replicas"].is_null()).unwrap();
     assert_eq!(last["replicas"], json!({"ready": 1, "notReady": 0, "leaving": 0}));
@@ -109,39 +109,39 @@ async fn a_scale_down_ends_at_one_pod() {
 
 #[tokio::test]
 async fn a_killed_pod_is_replaced() {
-    assert_eq!(played(&format!("pod-kill {BRIEF}")).await["audit"]["replicas"], 3);
+    assert_eq!(passed(&format!("pod-kill {BRIEF}")).await["audit"]["replicas"], 3);
 }
 
 #[tokio::test]
 async fn a_bad_image_is_named_and_cleaned_up() {
-    let site = Site::new().await;
+    let fixture = Fixture::new().await;
     let mut burst =
-        site.command(&format!("burst --image=NoImage --url=http://{}", site.gate.address));
+        fixture.command(&format!("burst --image=NoImage --url=http://{}", fixture.gate.address));
     let complaint = command::run(burst.arg("--requests=1"), "").await.unwrap_err();
     assert!(complaint.contains("a pod cannot start: InvalidImageName"), "{complaint}");
-    assert_eq!(site.objects().await, "");
+    assert_eq!(fixture.objects().await, "");
 }
 
 #[tokio::test]
 async fn clean_up_removes_its_own_run_and_no_other() {
-    let site = Site::new().await;
-    let (mut interrupted, interrupted_id) = site.begin().await;
-    let (killed, killed_id) = site.begin().await;
+    let fixture = Fixture::new().await;
+    let (mut interrupted, interrupted_id) = fixture.begin().await;
+    let (killed, killed_id) = fixture.begin().await;
     drop(killed);
 
     command::terminate(interrupted.id());
     assert_eq!(interrupted.exit().await.code(), Some(1));
-    let left = site.objects().await;
+    let left = fixture.objects().await;
     assert!(!left.contains(&interrupted_id), "{left}");
     assert!(left.contains(&format!("deployment.apps/load-{killed_id}")), "{left}");
 
-    command::run(&mut site.command(&format!("clean {killed_id}")), "").await.unwrap();
-    assert_eq!(site.objects().await, "");
+    command::run(&mut fixture.command(&format!("clean {killed_id}")), "").await.unwrap();
+    assert_eq!(fixture.objects().await, "");
 }
 
 #[tokio::test]
 async fn clean_up_takes_nothing_that_lacks_the_label_or_the_name_of_its_run() {
-    let (site, id) = (Site::new().await, format!("{:08x}", fastrand::u32(..)));
+    let (fixture, id) = (Fixture::new().await, format!("{:08x}", fastrand::u32(..)));
     let (name, label) = (format!("load-{id}"), json!({"wakegate.dev/load-run": id}));
     let namespaces = [
         (format!("{name}-hosts"), &label),
@@ -155,12 +155,12 @@ async fn clean_up_takes_nothing_that_lacks_the_label_or_the_name_of_its_run() {
     objects.extend(namespaces.iter().map(|(name, labels)| {
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
     }));
-    site.namespace.apply(&objects).await;
+    fixture.namespace.apply(&objects).await;
     let [ours, unlabelled, foreign] = namespaces.map(|(name, _)| Namespace { name });
 
-    command::run(&mut site.command(&format!("clean {id}")), "").await.unwrap();
-    assert_eq!(site.objects().await.trim(), format!("service/{name}"));
-    let active = site.namespace.kubectl(ACTIVE_NAMESPACES).await;
+    command::run(&mut fixture.command(&format!("clean {id}")), "").await.unwrap();
+    assert_eq!(fixture.objects().await.trim(), format!("service/{name}"));
+    let active = fixture.namespace.kubectl(ACTIVE_NAMESPACES).await;
     let is_active = |namespace: &Namespace| active.contains(&namespace.name);
     assert_eq!([&ours, &unlabelled, &foreign].map(is_active), [false, true, true]);
 }

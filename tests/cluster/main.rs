@@ -4,6 +4,7 @@
 mod activation;
 mod churn;
 mod clients;
+mod ctl;
 mod draining;
 mod harness;
 mod install;
@@ -11,7 +12,6 @@ mod knative;
 mod load_harness;
 mod memory;
 mod observability;
-mod operator;
 mod process;
 mod scale;
 mod soak;

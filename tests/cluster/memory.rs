@@ -5,7 +5,7 @@ use tonic::body::Body;
 
 use crate::harness::caller::{self, Connection};
 use crate::harness::workload::{Protocol, Workload};
-use crate::harness::{Scene, command, in_time, measured};
+use crate::harness::{Fixture, command, in_time, measured};
 use crate::wire::{self, MIB};
 
 /// Far above what streaming needs, and far below what buffering would take.
@@ -23,7 +23,7 @@ async fn a_quarter_gibibyte_each_way_over_h2c_leaves_memory_flat() {
 }
 
 async fn transfer(protocol: Protocol, mebibytes: usize) {
-    let Scene { gate, .. } = &Scene::new(Workload { protocol, ..Workload::AWAKE }).await;
+    let Fixture { gate, .. } = &Fixture::new(Workload { protocol, ..Workload::AWAKE }).await;
     let mib =
         |field| command::status_field(gate.process.id(), field)[0].parse::<f64>().unwrap() / 1024.0;
     let send =

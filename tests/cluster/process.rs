@@ -7,7 +7,7 @@ use tokio::process::Command;
 use crate::harness::caller::{self, served_by};
 use crate::harness::command::{children, status_field, terminate};
 use crate::harness::eventually;
-use crate::harness::gate::{self, Gate};
+use crate::harness::gate::{self, Wakegate};
 use crate::harness::namespace::{Namespace, plain_kubeconfig};
 use crate::harness::workload::Workload;
 
@@ -17,7 +17,7 @@ async fn local_wakes_serves_and_sleeps_pythons_http_server() {
     std::fs::write(site.path().join("page.txt"), "from Python").unwrap();
     let mut local = Command::new(gate::binary());
     local.args("local --idle-after 1s -- python3 -m http.server {port}".split(' '));
-    let mut gate = Gate::start(local.current_dir(&site)).await;
+    let mut gate = Wakegate::start(local.current_dir(&site)).await;
     let no_child = || children(gate.process.id()).is_empty();
     assert!(no_child());
 
@@ -61,10 +61,10 @@ async fn as_pid_1_it_stops_on_sigterm_before_the_first_sync() {
 }
 
 /// The kernel drops a signal to PID 1 unless it has a handler. Also gives wakegate's outer PID.
-async fn serve_as_pid_1(namespace: &Namespace, kubeconfig: &NamedTempFile) -> (Gate, u32) {
+async fn serve_as_pid_1(namespace: &Namespace, kubeconfig: &NamedTempFile) -> (Wakegate, u32) {
     let mut unshare = Command::new("unshare");
     unshare.args(["--map-root-user", "--pid", "--kill-child", &gate::binary()]);
-    let gate = Gate::serve_with(&mut unshare, namespace, kubeconfig).await;
+    let gate = Wakegate::serve_with(&mut unshare, namespace, kubeconfig).await;
     let pid = children(gate.process.id())[0];
     assert_eq!(status_field(pid, "NSpid").last().unwrap(), "1");
     (gate, pid)

@@ -19,7 +19,7 @@ async fn measure(flags: &str) -> Vec<Value> {
     command.args(["--kubeconfig", &from_run_script("CLUSTER_KUBECONFIG")]);
     command.args(["--wakegate", &gate::binary(), "--json"]).arg(report.path());
     let mut run = Background::start(&mut command);
-    // Part by part, so that each has the whole of the usual patience.
+    // Part by part, so that each has the whole of the usual timeout.
     for sign in ["Activations of", "unrelated Pods", "woken at once"] {
         let has_ended = |log: String| log.contains(sign) || log.contains("wakegate-load: ");
         eventually(sign, async || has_ended(run.log()).then_some(())).await;
@@ -41,7 +41,7 @@ fn figure(part: &Value, name: &str) -> f64 {
 }
 
 #[tokio::test]
-async fn a_crowd_is_served_through_churn_wakes_and_a_restart_and_is_silent_when_idle() {
+async fn many_activations_are_served_through_churn_wakes_and_a_restart_and_are_silent_when_idle() {
     let parts = measure(SMALL).await;
     let [crowd, unrelated, wakes, restart] = &parts[..] else { panic!("{parts:#?}") };
 

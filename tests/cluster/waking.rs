@@ -8,11 +8,11 @@ use tokio::process::Command;
 
 use crate::harness::caller::{self, served_by};
 use crate::harness::command::Background;
-use crate::harness::gate::{self, Gate};
+use crate::harness::gate::{self, Wakegate};
 use crate::harness::journal::Journal;
 use crate::harness::namespace::{Namespace, plain_kubeconfig};
 use crate::harness::workload::{self, Readiness, Workload};
-use crate::harness::{Scene, measured};
+use crate::harness::{Fixture, measured};
 
 const SLOW_STARTER: Workload = Workload {
     listen_after: Duration::from_secs(2),
@@ -26,7 +26,7 @@ async fn a_cold_start_is_served_before_kubernetes_calls_it_ready() {
     // On a busy machine the kubelet's one early probe can come after the port has opened.
     let workload =
         Workload { readiness: Readiness::NeverConfirmed, idle_after: "1s", ..SLOW_STARTER };
-    let Scene { gate, journal, namespace } = &Scene::new(workload).await;
+    let Fixture { gate, journal, namespace } = &Fixture::new(workload).await;
     let mut delays = Vec::new();
     for _ in 0..STARTS {
         // The open response keeps the pod there while we look at it.
@@ -52,7 +52,7 @@ async fn a_cold_start_is_served_before_kubernetes_calls_it_ready() {
 
 #[tokio::test]
 async fn a_pod_admitted_early_is_confirmed_by_kubernetes() {
-    let Scene { gate, .. } = &Scene::new(SLOW_STARTER).await;
+    let Fixture { gate, .. } = &Fixture::new(SLOW_STARTER).await;
     let first = caller::get(gate.address, "/").await;
     let answered_at = SystemTime::now();
     gate.until_ready_pods(1).await;
@@ -71,7 +71,8 @@ async fn five_hundred_requests_at_zero_cause_one_write() {
     // The API server keeps no trace of a write that changes nothing, but a proxy's log does.
     let mut tap = Background::start(&mut namespace.command("proxy --port 0 -v 6"));
     let kubeconfig = plain_kubeconfig(tap.logged_address("Starting to serve on ").await);
-    let gate = Gate::serve_with(&mut Command::new(gate::binary()), &namespace, &kubeconfig).await;
+    let gate =
+        Wakegate::serve_with(&mut Command::new(gate::binary()), &namespace, &kubeconfig).await;
     gate.until_readyz(200).await;
 
     journal.stall_new_pods();
@@ -93,22 +94,22 @@ async fn five_hundred_requests_at_zero_cause_one_write() {
 
 #[tokio::test]
 async fn a_wake_restores_the_count_from_before_the_sleep_even_after_a_restart() {
-    let mut scene = Scene::new(Workload { replicas: 3, ..Workload::ASLEEP }).await;
+    let mut fixture = Fixture::new(Workload { replicas: 3, ..Workload::ASLEEP }).await;
     let patch = r#"{"spec":{"scale":{"idleAfter":"1s"}}}"#;
-    scene.namespace.kubectl(&format!("patch activation/app --type merge --patch {patch}")).await;
-    scene.journal.until_running(0).await;
-    assert_eq!(scene.namespace.get("deployment/app").await["spec"]["replicas"], 0);
-    assert_eq!(scene.namespace.get("activation/app").await["status"]["restoreReplicas"], 3);
+    fixture.namespace.kubectl(&format!("patch activation/app --type merge --patch {patch}")).await;
+    fixture.journal.until_running(0).await;
+    assert_eq!(fixture.namespace.get("deployment/app").await["spec"]["replicas"], 0);
+    assert_eq!(fixture.namespace.get("activation/app").await["status"]["restoreReplicas"], 3);
 
-    scene.restart_gate().await;
-    let keeps_it_awake = caller::begin(scene.gate.address, "/hold").await;
+    fixture.restart_gate().await;
+    let keeps_it_awake = caller::begin(fixture.gate.address, "/hold").await;
     assert_eq!(keeps_it_awake.status(), 200);
-    assert_eq!(scene.namespace.get("deployment/app").await["spec"]["replicas"], 3);
+    assert_eq!(fixture.namespace.get("deployment/app").await["spec"]["replicas"], 3);
 }
 
 #[tokio::test]
 async fn a_paused_workload_sleeps_and_refuses_until_it_is_resumed() {
-    let Scene { gate, journal, namespace } = &Scene::new(Workload::AWAKE).await;
+    let Fixture { gate, journal, namespace } = &Fixture::new(Workload::AWAKE).await;
     namespace.kubectl("annotate activation/app wakegate.dev/paused=true").await;
     journal.until_running(0).await;
 
@@ -145,7 +146,7 @@ async fn a_stateful_set_whose_claims_would_be_deleted_sleeps_only_once_they_are_
     let account = format!("--serviceaccount {}:wakegate", namespace.name);
     namespace.kubectl(&format!("create rolebinding sets --role sets {account}")).await;
 
-    let _gate = Gate::serve(&namespace).await;
+    let _gate = Wakegate::serve(&namespace).await;
     namespace
         .until("activation/app", ".status.conditions[0].reason", "ScaleDownDeletesVolumes")
         .await;
@@ -163,7 +164,7 @@ async fn a_stateful_set_whose_claims_would_be_deleted_sleeps_only_once_they_are_
 #[tokio::test]
 async fn a_pod_with_no_readiness_probe_gets_no_request_until_probe_path_passes() {
     let unprobed = Workload { readiness: Readiness::Unprobed, ..Workload::ASLEEP };
-    let Scene { gate, journal, namespace } = &Scene::new(unprobed).await;
+    let Fixture { gate, journal, namespace } = &Fixture::new(unprobed).await;
     let set_path = async |path: &str| {
         let patch = json!({"spec": {"probe": {"path": path}}});
         namespace.kubectl(&format!("patch activation/app --type merge --patch {patch}")).await;

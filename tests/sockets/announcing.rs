@@ -7,13 +7,13 @@ use tokio::net::TcpSocket;
 
 use crate::support::*;
 
-struct Scene {
+struct Fixture {
     shop: App,
     gate: Wakegate,
     port: SocketAddr,
 }
 
-impl Scene {
+impl Fixture {
     async fn new(spec: Value, pods: impl IntoIterator<Item = Listed>) -> Self {
         let port = Host::new().address;
         let (shop, gate) = serve_with(&["--announce-listen", &port.to_string()], spec, pods).await;
@@ -93,12 +93,12 @@ impl Scene {
 
 #[tokio::test]
 async fn an_announced_pod_serves_once_its_probe_passes_and_before_any_slice_lists_it() {
-    let (scene, pod) = (Scene::new(json!({}), []).await, Pod::listening());
-    let Scene { shop, gate, .. } = &scene;
+    let (fixture, pod) = (Fixture::new(json!({}), []).await, Pod::listening());
+    let Fixture { shop, gate, .. } = &fixture;
     let request = gate.enqueue(gate.get("/")).await;
     pod.fail_probes("/ready");
-    scene.create(&pod, json!({}));
-    scene.accepts(&pod).await;
+    fixture.create(&pod, json!({}));
+    fixture.accepts(&pod).await;
     pod.is_probed(2).await;
     assert_eq!((&*gate.state_of(&pod).await, pod.served()), ("Starting", 0));
 
@@ -117,70 +117,70 @@ async fn a_listed_pod_is_probed_from_its_announcement_though_its_status_lags() {
     let pod = Pod::listening().with(
         json!({"metadata": {"labels": {"app": "shop"}}, "spec": {"nodeName": "node"}, "status": {"containerStatuses": [waiting]}}),
     );
-    let scene = Scene::new(json!({}), [pod.starting()]).await;
-    scene.leaves_alone(&pod).await;
-    scene.issue(&pod, json!({}));
-    scene.accepts(&pod).await;
-    scene.gate.get("/").await.assert_from(&pod);
+    let fixture = Fixture::new(json!({}), [pod.starting()]).await;
+    fixture.leaves_alone(&pod).await;
+    fixture.issue(&pod, json!({}));
+    fixture.accepts(&pod).await;
+    fixture.gate.get("/").await.assert_from(&pod);
 }
 
 #[tokio::test]
 async fn what_the_kubelet_would_wait_for_is_still_waited_for() {
     let hook = json!({"lifecycle": {"postStart": {"sleep": {"seconds": 5}}}});
-    let scene = Scene::new(json!({}), []).await;
+    let fixture = Fixture::new(json!({}), []).await;
     for pod in [
         Pod::listening().with_container(hook),
         Pod::listening().with_sidecar(false),
         Pod::listening().with_probe(json!({"initialDelaySeconds": 600})),
     ] {
-        scene.create(&pod, json!({}));
-        scene.accepts(&pod).await;
-        scene.leaves_alone(&pod).await;
+        fixture.create(&pod, json!({}));
+        fixture.accepts(&pod).await;
+        fixture.leaves_alone(&pod).await;
     }
 }
 
 #[tokio::test]
 async fn it_revives_no_pod_that_the_api_has_withdrawn() {
     let [unready, departed] = Pod::several();
-    let scene = Scene::new(json!({}), [unready.ready(), departed.ready()]).await;
-    scene.shop.list([unready.unready()]);
-    scene.gate.sees(&unready, "Unready").await;
+    let fixture = Fixture::new(json!({}), [unready.ready(), departed.ready()]).await;
+    fixture.shop.list([unready.unready()]);
+    fixture.gate.sees(&unready, "Unready").await;
     for (pod, state) in [(&unready, "Unready"), (&departed, "Draining")] {
-        scene.create(pod, json!({}));
-        scene.accepts(pod).await;
-        assert_eq!(scene.gate.state_of(pod).await, state);
-        scene.leaves_alone(pod).await;
+        fixture.create(pod, json!({}));
+        fixture.accepts(pod).await;
+        assert_eq!(fixture.gate.state_of(pod).await, state);
+        fixture.leaves_alone(pod).await;
     }
 }
 
 #[tokio::test]
 async fn it_expires_if_no_slice_confirms_it() {
-    let (scene, [confirmed, alone]) = (Scene::new(json!({}), []).await, Pod::several());
+    let (fixture, [confirmed, alone]) = (Fixture::new(json!({}), []).await, Pod::several());
     for pod in [&confirmed, &alone] {
-        scene.create(pod, json!({}));
-        scene.accepts(pod).await;
+        fixture.create(pod, json!({}));
+        fixture.accepts(pod).await;
     }
-    scene.shop.list([confirmed.ready()]);
-    scene.gate.sees(&alone, "Early").await;
-    scene.gate.sees_leave(&alone).await;
-    scene.accepts(&alone).await;
-    scene.gate.sends_everything_to(&confirmed).await;
+    fixture.shop.list([confirmed.ready()]);
+    fixture.gate.sees(&alone, "Early").await;
+    fixture.gate.sees_leave(&alone).await;
+    fixture.accepts(&alone).await;
+    fixture.gate.sends_everything_to(&confirmed).await;
 }
 
 #[tokio::test]
 async fn only_a_token_for_us_that_is_bound_to_a_live_pod_of_the_service_is_taken() {
-    let scene = Scene::new(json!({}), []).await;
-    assert!(scene.send(&Pod::new(), "").await.contains("no bearer token"));
-    scene.refuses(&Pod::new(), "not valid").await;
+    let fixture = Fixture::new(json!({}), []).await;
+    assert!(fixture.send(&Pod::new(), "").await.contains("no bearer token"));
+    fixture.refuses(&Pod::new(), "not valid").await;
     for (review, cause) in [
         (json!({"audiences": null}), "not valid for the audience wakegate.dev"),
         (json!({"user": {"extra": null}}), "not bound to a pod"),
         (json!({"user": {"username": "system:serviceaccount:team-b:default"}}), "deleted"),
     ] {
         let pod = Pod::listening();
-        scene.create(&pod, json!({}));
-        scene.issue(&pod, review);
-        scene.refuses(&pod, cause).await;
+        fixture.create(&pod, json!({}));
+        fixture.issue(&pod, review);
+        fixture.refuses(&pod, cause).await;
     }
     for (manifest, cause) in [
         (json!({"metadata": {"uid": "a-successor"}}), "deleted"),
@@ -191,43 +191,43 @@ async fn only_a_token_for_us_that_is_bound_to_a_live_pod_of_the_service_is_taken
         (json!({"spec": {"hostNetwork": true}}), "host's network"),
     ] {
         let pod = Pod::listening();
-        scene.create(&pod, manifest);
-        scene.refuses(&pod, cause).await;
+        fixture.create(&pod, manifest);
+        fixture.refuses(&pod, cause).await;
     }
 }
 
 #[tokio::test]
 async fn an_address_that_is_known_to_be_anothers_is_refused() {
     let [at_node, at_pod, moved, at_endpoint, reused] = Pod::several();
-    let scene = Scene::new(json!({}), [at_endpoint.ready().without_pod()]).await;
+    let fixture = Fixture::new(json!({}), [at_endpoint.ready().without_pod()]).await;
     let holder = |pod: &Pod, phase| {
         let status = json!({"phase": phase, "podIP": pod.host.address.ip()});
         let metadata = json!({"namespace": "team-b", "name": format!("before-{}", pod.name)});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status})
     };
     let addresses = json!([{"type": "InternalIP", "address": at_node.host.address.ip()}]);
-    scene.shop.api.put(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}, "status": {"addresses": addresses}}));
-    scene.shop.api.put(holder(&at_pod, "Running"));
-    scene.shop.api.put(holder(&reused, "Succeeded"));
-    scene.create(&at_node, json!({"metadata": {"labels": {"app": "blog"}}}));
-    let is_known = async || scene.announce(&at_node).await.contains("is not the address");
+    fixture.shop.api.put(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}, "status": {"addresses": addresses}}));
+    fixture.shop.api.put(holder(&at_pod, "Running"));
+    fixture.shop.api.put(holder(&reused, "Succeeded"));
+    fixture.create(&at_node, json!({"metadata": {"labels": {"app": "blog"}}}));
+    let is_known = async || fixture.announce(&at_node).await.contains("is not the address");
     eventually("the node is known", is_known).await;
     for pod in [&at_node, &at_pod, &at_endpoint, &reused] {
-        scene.create(pod, json!({}));
+        fixture.create(pod, json!({}));
     }
-    scene.create(&moved, json!({"status": {"podIPs": [{"ip": "127.9.9.9"}]}}));
+    fixture.create(&moved, json!({"status": {"podIPs": [{"ip": "127.9.9.9"}]}}));
 
     for pod in [&at_node, &at_pod, &moved, &at_endpoint] {
-        scene.refuses(pod, "is not the address of the token's pod").await;
+        fixture.refuses(pod, "is not the address of the token's pod").await;
     }
-    scene.accepts(&reused).await;
+    fixture.accepts(&reused).await;
 }
 
 #[tokio::test]
 async fn a_flood_is_turned_away_before_it_reaches_the_api() {
-    let (scene, [noisy, quiet]) = (Scene::new(json!({}), []).await, Pod::several());
+    let (fixture, [noisy, quiet]) = (Fixture::new(json!({}), []).await, Pod::several());
     let flood = async || {
-        let sent = (0..60).map(|_| scene.send(&noisy, "authorization: Bearer guess\r\n"));
+        let sent = (0..60).map(|_| fixture.send(&noisy, "authorization: Bearer guess\r\n"));
         join_all(sent).await
     };
     let mut answers = Vec::new();
@@ -237,7 +237,7 @@ async fn a_flood_is_turned_away_before_it_reaches_the_api() {
     })
     .await;
     let limited = answers.iter().filter(|it| it.starts_with("HTTP/1.1 429")).count();
-    assert!(scene.shop.api.calls(Verb::Create, "tokenreviews").len() <= answers.len() - limited);
-    scene.create(&quiet, json!({}));
-    scene.accepts(&quiet).await;
+    assert!(fixture.shop.api.calls(Verb::Create, "tokenreviews").len() <= answers.len() - limited);
+    fixture.create(&quiet, json!({}));
+    fixture.accepts(&quiet).await;
 }

@@ -17,7 +17,7 @@ const MIB: u64 = 1 << 20;
 static BODY: [u8; 1 << 20] = [b'x'; 1 << 20];
 
 /// The flooded service is `shop`, and its neighbour is `blog`.
-struct Scene {
+struct Fixture {
     gate: Wakegate,
     limit: u64,
     /// In hundredths of the documented loads.
@@ -25,7 +25,7 @@ struct Scene {
     _neighbour: Pod,
 }
 
-impl Scene {
+impl Fixture {
     async fn new(spec: Value, pods: impl IntoIterator<Item = Listed>) -> Self {
         let times = std::env::var("FLOOD").ok().map(|times| times.parse::<usize>().unwrap());
         let (limit, load) = times.map_or((128 * MIB, 25), |times| (1024 * MIB, 100 * times));
@@ -165,15 +165,15 @@ fn pod_that_does_not_read() -> Pod {
 #[tokio::test]
 async fn uploads_that_the_pod_does_not_read() {
     let pod = pod_that_does_not_read();
-    let scene = Scene::new(Protocol::H2c.spec(), [pod.ready()]).await;
-    scene.withstands("uploads", scene.streams(16, "/", BODY.len())).await;
+    let fixture = Fixture::new(Protocol::H2c.spec(), [pod.ready()]).await;
+    fixture.withstands("uploads", fixture.streams(16, "/", BODY.len())).await;
 }
 
 #[tokio::test]
 async fn downloads_that_the_callers_do_not_read() {
     let pod = pod_that_does_not_read();
-    let scene = Scene::new(Protocol::H2c.spec(), [pod.ready()]).await;
-    scene.withstands("downloads", scene.streams(20, "/1048576", 0)).await;
+    let fixture = Fixture::new(Protocol::H2c.spec(), [pod.ready()]).await;
+    fixture.withstands("downloads", fixture.streams(20, "/1048576", 0)).await;
 }
 
 #[tokio::test]
@@ -189,14 +189,14 @@ async fn downloads_that_begin_only_once_all_have_been_admitted() {
             }
         }
     });
-    let scene = Scene::new(Protocol::H2c.spec(), [pod.ready()]).await;
+    let fixture = Fixture::new(Protocol::H2c.spec(), [pod.ready()]).await;
     let flood = async {
-        let kept = scene.streams(20, "/", 0).await;
+        let kept = fixture.streams(20, "/", 0).await;
         sleep(secs(2)).await;
         go.cancel();
         kept
     };
-    scene.withstands("late downloads", flood).await;
+    fixture.withstands("late downloads", flood).await;
 }
 
 #[tokio::test]
@@ -207,7 +207,7 @@ async fn connections_that_go_idle_after_a_large_post() {
             wire.send(EMPTY_OK).await;
         }
     });
-    let scene = Scene::new(json!({}), [pod.ready()]).await;
+    let fixture = Fixture::new(json!({}), [pod.ready()]).await;
     let head = format!("POST / HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {}\r\n\r\n", BODY.len());
     let is_served = async |stream: &mut TcpStream| {
         let mut answer = [0; 512];
@@ -215,42 +215,43 @@ async fn connections_that_go_idle_after_a_large_post() {
     };
     let request = [head.as_bytes(), &BODY].concat();
     let flood = async {
-        let kept = scene.connections(5300, &request, is_served).await;
-        assert!(kept.len() >= scene.times(5300).min(5300), "only {} were served", kept.len());
+        let kept = fixture.connections(5300, &request, is_served).await;
+        assert!(kept.len() >= fixture.times(5300).min(5300), "only {} were served", kept.len());
         kept
     };
-    scene.withstands("idle connections", flood).await;
+    fixture.withstands("idle connections", flood).await;
 }
 
 #[tokio::test]
 async fn held_requests_with_many_headers() {
-    let scene = Scene::new(json!({}), []).await;
+    let fixture = Fixture::new(json!({}), []).await;
     let headers: String = (0..250).map(|number| format!("x-{number}: 1\r\n")).collect();
     let request = format!("GET / HTTP/1.1\r\nHost: {HOST}\r\n{headers}\r\n");
-    let flood = scene.connections(10_000, request.as_bytes(), async |_| true);
-    scene.withstands("held requests", flood).await;
+    let flood = fixture.connections(10_000, request.as_bytes(), async |_| true);
+    fixture.withstands("held requests", flood).await;
 }
 
 #[tokio::test]
 async fn heads_that_never_end() {
-    let scene = Scene::new(json!({}), []).await;
+    let fixture = Fixture::new(json!({}), []).await;
     let request = format!("GET / HTTP/1.1\r\nCookie: {}", "x".repeat(60_000));
-    let flood = scene.connections(10_000, request.as_bytes(), async |_| true);
-    scene.withstands("unfinished heads", flood).await;
+    let flood = fixture.connections(10_000, request.as_bytes(), async |_| true);
+    fixture.withstands("unfinished heads", flood).await;
 }
 
 #[tokio::test]
 async fn sockets_to_pods_leave_descriptors_for_the_neighbour_and_the_admin_port() {
     let pod = Pod::listening();
     let low_limit = |launch: Launch| launch.under(r#"ulimit -n 300; exec "$@""#);
-    let scene = Scene::launched(low_limit, u64::MAX, 100, json!({}), [pod.ready()]).await;
+    let fixture = Fixture::launched(low_limit, u64::MAX, 100, json!({}), [pod.ready()]).await;
     let flood = async {
-        let open = async |_| Connection::open(scene.gate.address, Protocol::H2c).await;
+        let open = async |_| Connection::open(fixture.gate.address, Protocol::H2c).await;
         let connections = join_all((0..2).map(open)).await;
-        let call = async |n: usize| connections[n % 2].share().send(scene.gate.get("/hold")).await;
+        let call =
+            async |n: usize| connections[n % 2].share().send(fixture.gate.get("/hold")).await;
         let release = async {
             pod.receives(100).await;
-            let callers = scene.connections(
+            let callers = fixture.connections(
                 400,
                 b"GET /hold HTTP/1.1\r\nHost: shop.test\r\n\r\n",
                 async |_| true,
@@ -263,5 +264,5 @@ async fn sockets_to_pods_leave_descriptors_for_the_neighbour_and_the_admin_port(
         let (replies, ()) = tokio::join!(join_all((0..500).map(call)), release);
         replies.iter().for_each(|reply| _ = reply.assert_ok());
     };
-    scene.withstands("descriptors", flood).await;
+    fixture.withstands("descriptors", flood).await;
 }

@@ -192,9 +192,9 @@ async fn a_request_on_a_hanging_pod_fails_in_bounded_time_while_others_go_elsewh
     gate.frees_every_slot().await;
 }
 
-async fn every_post_runs_once_on_an_h2c_pod_with(quirks: Quirks) {
+async fn every_post_runs_once_on_an_h2c_pod_with(options: ServerOptions) {
     let pod = Pod::new();
-    pod.listen_with(quirks);
+    pod.listen_with(options);
     let (_shop, gate) = serve(Protocol::H2c.spec(), [pod.ready()]).await;
 
     join_all((0..20).map(async |caller| {
@@ -213,23 +213,26 @@ async fn every_post_runs_once_on_an_h2c_pod_with(quirks: Quirks) {
 
 #[tokio::test]
 async fn a_goaway_every_50_requests_loses_and_repeats_nothing() {
-    every_post_runs_once_on_an_h2c_pod_with(Quirks {
+    every_post_runs_once_on_an_h2c_pod_with(ServerOptions {
         requests_per_connection: Some(50),
-        ..Quirks::default()
+        ..ServerOptions::default()
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_limit_of_two_streams_loses_and_repeats_nothing() {
-    every_post_runs_once_on_an_h2c_pod_with(Quirks { max_streams: Some(2), ..Quirks::default() })
-        .await;
+    every_post_runs_once_on_an_h2c_pod_with(ServerOptions {
+        max_streams: Some(2),
+        ..ServerOptions::default()
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn long_streams_on_a_pod_that_allows_two_do_not_block_a_third_request() {
     let pod = Pod::new();
-    pod.listen_with(Quirks { max_streams: Some(2), ..Quirks::default() });
+    pod.listen_with(ServerOptions { max_streams: Some(2), ..ServerOptions::default() });
     let (_shop, gate) = serve_with(&["--workers", "1"], Protocol::H2c.spec(), [pod.ready()]).await;
 
     let _streams = [gate.get("/stream").start().await, gate.get("/stream").start().await];

@@ -6,7 +6,7 @@ use tonic::{Code, Status};
 use crate::support::grpc::{Client, FAIL};
 use crate::support::*;
 
-fn essence(status: Status) -> (Code, String, Vec<u8>) {
+fn comparable(status: Status) -> (Code, String, Vec<u8>) {
     (status.code(), status.message().into(), status.details().into())
 }
 
@@ -62,7 +62,7 @@ async fn errors_at_once_and_mid_stream_are_those_of_a_direct_call() {
         let at_once = client.clone().unary(FAIL).await.unwrap_err();
         let mut replies = client.chat(stream::iter(["fine", FAIL].map(String::from))).await;
         assert_eq!(within("a reply", replies.message()).await.unwrap().unwrap(), "fine");
-        [at_once, within("the error", replies.message()).await.unwrap_err()].map(essence)
+        [at_once, within("the error", replies.message()).await.unwrap_err()].map(comparable)
     };
 
     let direct = errors_from(pod.host.address).await;

@@ -151,7 +151,7 @@ async fn a_log_that_nobody_reads_is_dropped_and_holds_nothing_up() {
 }
 
 /// Serves one connection at a time, and notes the most that were open or waiting for it.
-fn single_minded_pod(protocol: Protocol, served: &Arc<AtomicUsize>) -> Pod {
+fn serial_pod(protocol: Protocol, served: &Arc<AtomicUsize>) -> Pod {
     let (turn, served) = (Arc::new(tokio::sync::Mutex::new(())), served.clone());
     Pod::scripted(move |mut wire| {
         let (turn, served) = (turn.clone(), served.clone());
@@ -176,7 +176,7 @@ fn single_minded_pod(protocol: Protocol, served: &Arc<AtomicUsize>) -> Pod {
 async fn connections_to_a_pod_stay_within_its_limit_over_workers_and_replicas() {
     for protocol in [Protocol::Http1, Protocol::H2c] {
         let (connections, mut spec) = (Arc::default(), protocol.spec());
-        let pod = single_minded_pod(protocol, &connections);
+        let pod = serial_pod(protocol, &connections);
         spec["concurrency"] = json!(1);
         let shop = Api::start().app("shop").running([pod.ready()]).activated(spec);
         let replicas: [Replica; 2] = shop.api.replicas().await;

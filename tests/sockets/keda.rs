@@ -23,7 +23,7 @@ struct ScaledObject {
 }
 
 #[derive(Message)]
-struct MetricQuestion {
+struct GetMetricsRequest {
     #[prost(message, optional, tag = "1")]
     object: Option<ScaledObject>,
     #[prost(string, tag = "2")]
@@ -31,13 +31,13 @@ struct MetricQuestion {
 }
 
 #[derive(Message)]
-struct Figures {
+struct MetricList {
     #[prost(message, repeated, tag = "1")]
-    all: Vec<Figure>,
+    all: Vec<Metric>,
 }
 
 #[derive(PartialEq, Message)]
-struct Figure {
+struct Metric {
     #[prost(string, tag = "1")]
     metric: String,
     #[prost(int64, tag = "2")]
@@ -97,11 +97,11 @@ impl Keda {
 
     async fn finds_pods(&self, integer: i64, float: f64) {
         let metric = "wakegate-shop".to_owned();
-        let wanted = [Figure { metric: metric.clone(), integer, float }];
+        let wanted = [Metric { metric: metric.clone(), integer, float }];
         eventually(&format!("the metric is {float}"), async || {
             let question =
-                MetricQuestion { object: Some(self.object.clone()), metric: metric.clone() };
-            self.ask("GetMetrics", question).await.is_ok_and(|it: Figures| it.all == wanted)
+                GetMetricsRequest { object: Some(self.object.clone()), metric: metric.clone() };
+            self.ask("GetMetrics", question).await.is_ok_and(|it: MetricList| it.all == wanted)
         })
         .await;
     }
@@ -121,7 +121,7 @@ fn by_keda(idle_after: &str) -> Value {
     spec
 }
 
-async fn scene(spec: Value, pods: impl IntoIterator<Item = Listed>) -> (App, Wakegate, Keda) {
+async fn fixture(spec: Value, pods: impl IntoIterator<Item = Listed>) -> (App, Wakegate, Keda) {
     let port = Host::new().address;
     let (shop, gate) = serve_with(&["--keda-listen", &port.to_string()], spec, pods).await;
     (shop, gate, Keda::at(port))
@@ -134,7 +134,7 @@ async fn replica(api: &Api) -> (Replica, Keda) {
 
 #[tokio::test]
 async fn a_held_request_pushes_a_wake_and_only_keda_writes_the_count() {
-    let (shop, gate, keda) = scene(by_keda("100ms"), []).await;
+    let (shop, gate, keda) = fixture(by_keda("100ms"), []).await;
     let keda = keda.with("pollingInterval", "1");
     keda.finds_active(false).await;
     keda.finds_pods(0, 0.0).await;
@@ -156,7 +156,7 @@ async fn a_held_request_pushes_a_wake_and_only_keda_writes_the_count() {
 #[tokio::test]
 async fn a_short_request_counts_for_a_whole_polling_interval_however_often_it_is_asked_for() {
     let pod = Pod::listening();
-    let (_shop, gate, keda) = scene(by_keda("1ms"), [pod.ready()]).await;
+    let (_shop, gate, keda) = fixture(by_keda("1ms"), [pod.ready()]).await;
     let keda = keda.with("pollingInterval", "3600");
     keda.finds_active(false).await;
     gate.get("/").await.assert_from(&pod);
@@ -168,7 +168,7 @@ async fn a_short_request_counts_for_a_whole_polling_interval_however_often_it_is
 #[tokio::test]
 async fn it_is_active_until_idle_after_has_passed_unless_it_is_paused() {
     let pod = Pod::listening();
-    let (shop, gate, keda) = scene(by_keda("1h"), [pod.ready()]).await;
+    let (shop, gate, keda) = fixture(by_keda("1h"), [pod.ready()]).await;
     // It may have been used just before wakegate started.
     keda.finds_active(true).await;
     gate.get("/").await.assert_from(&pod);
@@ -179,9 +179,9 @@ async fn it_is_active_until_idle_after_has_passed_unless_it_is_paused() {
 }
 
 #[tokio::test]
-async fn an_order_to_sleep_ends_the_activity_and_a_stream_left_open_wakes_nothing() {
+async fn a_sleep_command_ends_the_activity_and_a_stream_left_open_wakes_nothing() {
     let pod = Pod::listening();
-    let (shop, gate, keda) = scene(by_keda("1h"), [pod.ready()]).await;
+    let (shop, gate, keda) = fixture(by_keda("1h"), [pod.ready()]).await;
     let _stream = gate.get("/stream").start().await;
     keda.finds_active(true).await;
     shop.annotate("sleep", Some("now"));
@@ -216,7 +216,7 @@ async fn any_replica_gives_the_totals_and_pushes_for_a_request_held_at_another()
 }
 
 #[tokio::test]
-async fn missing_word_from_a_replica_is_never_reported_as_idleness() {
+async fn a_missing_report_from_a_replica_is_never_taken_for_idleness() {
     let pod = Pod::listening();
     let shop = Api::start().app("shop").running([pod.ready()]).activated(by_keda("1ms"));
     let (leader, at_leader) = replica(&shop.api).await;
@@ -234,10 +234,10 @@ async fn missing_word_from_a_replica_is_never_reported_as_idleness() {
 
 #[tokio::test]
 async fn the_scaled_object_may_come_before_its_activation() {
-    let (shop, gate, keda) = scene(json!({}), []).await;
+    let (shop, gate, keda) = fixture(json!({}), []).await;
     let keda = keda.with("activation", " blog ");
-    let spec: Figures = keda.ask("GetMetricSpec", keda.object.clone()).await.unwrap();
-    assert_eq!(spec.all, [Figure { metric: "wakegate-blog".into(), integer: 1, float: 1.0 }]);
+    let spec: MetricList = keda.ask("GetMetricSpec", keda.object.clone()).await.unwrap();
+    assert_eq!(spec.all, [Metric { metric: "wakegate-blog".into(), integer: 1, float: 1.0 }]);
     assert_eq!(keda.is_active().await.unwrap_err().code(), Code::NotFound);
     let mut pushes = keda.pushes().await;
 
@@ -249,8 +249,8 @@ async fn the_scaled_object_may_come_before_its_activation() {
 }
 
 #[tokio::test]
-async fn a_companion_and_an_order_to_wake_are_pushed_too() {
-    let (shop, gate, keda) = scene(by_keda("1h"), []).await;
+async fn a_companion_and_a_wake_command_are_pushed_too() {
+    let (shop, gate, keda) = fixture(by_keda("1h"), []).await;
     shop.reports("Valid").await;
     let mut pushes = keda.pushes().await;
     shop.annotate("wake", Some("now"));
@@ -267,8 +267,8 @@ async fn a_companion_and_an_order_to_wake_are_pushed_too() {
 }
 
 #[tokio::test]
-async fn a_scaled_object_sees_only_its_own_namespace_and_bad_questions_name_their_fault() {
-    let (shop, gate, keda) = scene(by_keda("1h"), []).await;
+async fn a_scaled_object_sees_only_its_own_namespace_and_bad_requests_get_a_named_error() {
+    let (shop, gate, keda) = fixture(by_keda("1h"), []).await;
     shop.api.app("plain").activated(json!({})).reports("Valid").await;
     let mut foreign = keda.with("namespace", NAMESPACE);
     foreign.object.namespace = "team-b".into();
@@ -286,13 +286,13 @@ async fn a_scaled_object_sees_only_its_own_namespace_and_bad_questions_name_thei
         let refusal = asker.is_active().await.unwrap_err();
         assert!(refusal.code() == code && refusal.message().contains(cause), "{refusal}");
     }
-    let newer = keda.stream::<Figures>("StreamMetricSpec", keda.object.clone()).await;
+    let newer = keda.stream::<MetricList>("StreamMetricSpec", keda.object.clone()).await;
     assert_eq!(newer.unwrap_err().code(), Code::Unimplemented);
 }
 
 #[tokio::test]
 async fn a_shutdown_ends_the_streams_cleanly() {
-    let (_shop, gate, keda) = scene(by_keda("1h"), []).await;
+    let (_shop, gate, keda) = fixture(by_keda("1h"), []).await;
     let mut pushes = keda.pushes().await;
     gate.signal(Signal::TERM);
     assert_eq!(next(&mut pushes).await, None);
@@ -420,7 +420,7 @@ async fn a_request_that_follows_an_inactive_answer_is_not_sent_to_a_pod_that_is_
 #[tokio::test]
 async fn a_request_that_follows_an_inactive_answer_is_served_if_keda_keeps_the_pod() {
     let pod = Pod::listening();
-    let (_shop, gate, keda) = scene(by_keda("1ms"), [pod.ready()]).await;
+    let (_shop, gate, keda) = fixture(by_keda("1ms"), [pod.ready()]).await;
     keda.finds_active(false).await;
     gate.post("/").await.assert_from(&pod);
 

@@ -130,7 +130,7 @@ async fn two_thousand_requests_get_through_a_small_accept_backlog() {
     }
     gate.holds(2000).await;
 
-    pod.listen_with(Quirks { backlog: Some(5), ..Quirks::default() });
+    pod.listen_with(ServerOptions { backlog: Some(5), ..ServerOptions::default() });
     shop.list([pod.ready()]);
     for caller in &mut callers {
         caller.expect_status(200).await;

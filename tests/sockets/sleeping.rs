@@ -99,7 +99,7 @@ async fn a_failed_write_of_zero_is_repeated_and_the_pod_serves_meanwhile() {
 }
 
 #[tokio::test]
-async fn a_request_just_after_the_write_of_zero_avoids_the_doomed_pod() {
+async fn a_request_just_after_the_write_of_zero_avoids_the_pod_that_will_stop() {
     let [doomed, next] = Pod::several();
     let (shop, gate) = serve(scaled("300ms"), [doomed.ready()]).await;
     shop.is_scaled_to(0).await;

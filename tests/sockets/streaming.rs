@@ -5,7 +5,7 @@ use hyper::body::Frame;
 use crate::support::*;
 
 /// Far more than the socket buffers along the way can take.
-const UNBUFFERABLE: usize = 128 << 20;
+const BEYOND_BUFFERS: usize = 128 << 20;
 
 #[tokio::test]
 async fn each_event_arrives_before_the_next_is_sent() {
@@ -50,11 +50,11 @@ async fn bodies_are_full_duplex_in_every_pairing() {
 async fn a_pod_that_does_not_read_stalls_the_upload() {
     let (pod, listener) = Pod::manual();
     let (_shop, gate) = serve(json!({}), [pod.ready()]).await;
-    let mut caller = gate.raw("PUT /", &[&format!("Content-Length: {}", 2 * UNBUFFERABLE)]).await;
+    let mut caller = gate.raw("PUT /", &[&format!("Content-Length: {}", 2 * BEYOND_BUFFERS)]).await;
     let mut upstream = Wire::accept(&listener).await;
 
-    let sent = caller.send_until_stalled(UNBUFFERABLE).await;
-    assert!(sent < UNBUFFERABLE);
+    let sent = caller.send_until_stalled(BEYOND_BUFFERS).await;
+    assert!(sent < BEYOND_BUFFERS);
     upstream.head().await;
     upstream.skip(sent).await;
     assert!(caller.send_until_stalled(1).await > 0);
@@ -63,7 +63,7 @@ async fn a_pod_that_does_not_read_stalls_the_upload() {
 async fn stalls(pod: &Pod) -> usize {
     loop {
         let produced = pod.bytes_produced();
-        assert!(produced < UNBUFFERABLE, "the download is being buffered");
+        assert!(produced < BEYOND_BUFFERS, "the download is being buffered");
         sleep(A_WHILE).await;
         if produced > 0 && pod.bytes_produced() == produced {
             return produced;

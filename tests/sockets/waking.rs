@@ -1,4 +1,4 @@
-//! Leaving zero: one write for any crowd, never a lower count, and no giving up too soon.
+//! Leaving zero: one write for any number of requests, never a lower count, and no giving up too soon.
 
 use crate::support::*;
 

@@ -46,12 +46,13 @@ impl Core {
     }
 }
 
-/// Who runs where. The proxy always has a core to itself.
+/// The core of each process. The proxy always has one to itself.
 #[derive(Clone, Copy, Serialize)]
 pub struct Cores {
     pub proxy: Core,
     pub backend: Core,
-    pub judge: Core,
+    #[serde(rename = "judge")]
+    pub client: Core,
 }
 
 impl Cores {
@@ -62,7 +63,7 @@ impl Cores {
         let (Some(proxy), Some(backend)) = (cores.next(), cores.next()) else {
             bail!("a comparison needs two cores, so that the proxy can have one to itself");
         };
-        Ok(Self { proxy, backend, judge: cores.next().unwrap_or(backend) })
+        Ok(Self { proxy, backend, client: cores.next().unwrap_or(backend) })
     }
 }
 

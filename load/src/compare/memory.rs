@@ -8,9 +8,9 @@ use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::gate::{Binary, LocalGate, State};
 use crate::process::{START_LIMIT, resident_bytes};
 use crate::wait;
+use crate::wakegate::{Binary, LocalWakegate, State};
 
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
 
@@ -34,7 +34,7 @@ pub async fn measure(wakegate: &Binary, held: u32) -> Result<Memory> {
     ];
     let mut never_listens = Command::new("sleep");
     never_listens.arg("600");
-    let gate = LocalGate::start(Command::new(wakegate.find()?), &flags, &never_listens).await?;
+    let gate = LocalWakegate::start(Command::new(wakegate.find()?), &flags, &never_listens).await?;
     let holding = async |count: u32| {
         wait::until(&format!("wakegate to hold {count} requests"), START_LIMIT, async || {
             let services = State::fetch(&gate.state_url).await?.services;

@@ -1,10 +1,10 @@
 //! `wakegate-load compare`: wakegate, nginx and HAProxy in interleaved, pinned runs.
 
-mod judge;
+mod client;
 mod machine;
 mod memory;
-mod stage;
 mod table;
+mod testbed;
 mod workload;
 
 use std::time::Duration;
@@ -14,14 +14,14 @@ use clap::value_parser;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use self::judge::{Judge, Pace};
+use self::client::{Client, Pace};
 use self::machine::{Cores, Tool};
 use self::memory::Memory;
-use self::stage::{Proxy, Stage, Target};
 use self::table::{Metric, Reading, Table};
+use self::testbed::{Proxy, Target, Testbed};
 use self::workload::Workload;
-use crate::gate::Binary;
 use crate::output::{self, Output};
+use crate::wakegate::Binary;
 use crate::{process, units};
 
 const WARM_UP_SECONDS: u32 = 1;
@@ -76,16 +76,16 @@ pub async fn run(mut options: Options) -> Result<()> {
     let (processor, cores) = (machine::processor(), Cores::choose()?);
     let Options { rounds, seconds, output, .. } = &options;
     output.text(&format!(
-        "{}: proxy on core {}, backend on {}, judge on {}. Medians of {rounds} × {seconds} s.\n\n",
+        "{}: proxy on core {}, backend on {}, client on {}. Medians of {rounds} × {seconds} s.\n\n",
         processor.as_deref().unwrap_or("Unknown processor"),
         cores.proxy.0,
         cores.backend.0,
-        cores.judge.0
+        cores.client.0
     ))?;
 
     let mut workloads = Vec::new();
     for &workload in &options.workloads {
-        let table = contest(&options, workload, cores).await.context(workload.title())?;
+        let table = compare(&options, workload, cores).await.context(workload.title())?;
         output.text(&table.to_string())?;
         workloads.push(table);
     }
@@ -115,50 +115,50 @@ impl Options {
     }
 }
 
-async fn contest(options: &Options, workload: Workload, cores: Cores) -> Result<Table> {
+async fn compare(options: &Options, workload: Workload, cores: Cores) -> Result<Table> {
     let phases = if options.no_latency { 1 } else { 2 };
     let progress = output::progress_bar(u64::from(options.rounds * phases));
     progress.set_message(workload.title());
     progress.enable_steady_tick(Duration::from_secs(1));
 
-    let stage = Stage::new(workload, cores)?;
-    let judge = Judge { workload, core: cores.judge };
-    let mut contenders = Vec::new();
+    let testbed = Testbed::new(workload, cores)?;
+    let client = Client { workload, core: cores.client };
+    let mut targets = Vec::new();
     for &proxy in &options.proxies {
-        let target = stage.proxy(proxy, &options.wakegate).await.context(proxy)?;
-        judge.full_load(&target.url, WARM_UP_SECONDS).await.context(proxy)?;
-        contenders.push((proxy, target));
+        let target = testbed.proxy(proxy, &options.wakegate).await.context(proxy)?;
+        client.full_load(&target.url, WARM_UP_SECONDS).await.context(proxy)?;
+        targets.push((proxy, target));
     }
 
-    let mut contest = Contest { options, judge, contenders, progress, readings: Vec::new() };
+    let mut comparison = Comparison { options, client, targets, progress, readings: Vec::new() };
     for _ in 0..options.rounds {
-        contest.full_load_round().await?;
+        comparison.full_load_round().await?;
     }
-    let half_load = table::half_load(&options.proxies, &contest.readings);
+    let half_load = table::half_load(&options.proxies, &comparison.readings);
     let pace = half_load.filter(|_| !options.no_latency).map(Pace::near);
     if let Some(pace) = pace {
-        let direct = stage.direct().await?;
+        let direct = testbed.direct().await?;
         for _ in 0..options.rounds {
-            contest.half_load_round(&direct, pace).await?;
+            comparison.half_load_round(&direct, pace).await?;
         }
     }
-    Ok(Table::new(workload, &options.proxies, &contest.readings, pace.map(Pace::per_second)))
+    Ok(Table::new(workload, &options.proxies, &comparison.readings, pace.map(Pace::per_second)))
 }
 
-struct Contest<'a> {
+struct Comparison<'a> {
     options: &'a Options,
-    judge: Judge,
-    contenders: Vec<(Proxy, Target)>,
+    client: Client,
+    targets: Vec<(Proxy, Target)>,
     progress: ProgressBar,
     readings: Vec<Reading>,
 }
 
-impl Contest<'_> {
+impl Comparison<'_> {
     async fn full_load_round(&mut self) -> Result<()> {
-        for &(proxy, ref target) in &self.contenders {
+        for &(proxy, ref target) in &self.targets {
             let pid = target.server.pid();
             let before = process::cpu_time(pid)?;
-            let served = self.judge.full_load(&target.url, self.options.seconds).await;
+            let served = self.client.full_load(&target.url, self.options.seconds).await;
             let served = served.context(proxy)?;
             let cpu = process::cpu_time(pid)?.saturating_sub(before).as_secs_f64();
             let values = [
@@ -175,9 +175,10 @@ impl Contest<'_> {
 
     async fn half_load_round(&mut self, direct: &Target, pace: Pace) -> Result<()> {
         let seconds = self.options.seconds;
-        let base = self.judge.fixed_rate(&direct.url, pace, seconds).await.context("no proxy")?;
-        for &(proxy, ref target) in &self.contenders {
-            let latency = self.judge.fixed_rate(&target.url, pace, seconds).await.context(proxy)?;
+        let base = self.client.fixed_rate(&direct.url, pace, seconds).await.context("no proxy")?;
+        for &(proxy, ref target) in &self.targets {
+            let latency =
+                self.client.fixed_rate(&target.url, pace, seconds).await.context(proxy)?;
             let values = [
                 (Metric::AddedP50Micros, latency.p50 - base.p50),
                 (Metric::AddedP99Micros, latency.p99 - base.p99),
@@ -190,7 +191,7 @@ impl Contest<'_> {
 
     /// Changes the order, so that no proxy always runs first.
     fn end_round(&mut self) {
-        self.contenders.rotate_left(1);
+        self.targets.rotate_left(1);
         self.progress.inc(1);
     }
 }

@@ -7,10 +7,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::stage::Proxy;
+use super::testbed::Proxy;
 use super::workload::Workload;
 
-/// In the order of the rows.
+/// What is measured, in the order of the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Metric {
@@ -34,7 +34,7 @@ impl Metric {
         }
     }
 
-    /// Lower is better. Nothing for a metric that only helps to read the others.
+    /// The value as a cost, where lower is better. `None` for a metric that is not compared.
     fn cost(self, value: f64) -> Option<f64> {
         match self {
             Self::CpuPercent => None,

@@ -26,7 +26,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Nothing for a successful response.
+    /// Why the response counts as a failure, if it does.
     pub fn of_response<B>(response: &Response<B>) -> Option<Self> {
         let status = response.status();
         let header = response.headers().get("wakegate-error");

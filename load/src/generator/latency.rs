@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::units::Millis;
 
-/// Three significant digits of microseconds.
+/// A histogram of microseconds, to three significant digits.
 #[derive(Clone)]
 pub struct Latencies(Histogram<u64>);
 

@@ -7,7 +7,7 @@ mod cause;
 mod latency;
 mod profile;
 mod sender;
-mod tally;
+mod stats;
 mod timeline;
 
 use std::convert::Infallible;
@@ -28,12 +28,12 @@ pub use self::cause::Cause;
 pub use self::latency::Latencies;
 pub use self::profile::{Profile, Stage};
 pub use self::sender::{Protocol, Request, Route, Sender, http_url};
-pub use self::tally::{Mark, Sample, Summary};
-use self::tally::{Strain, Tally};
+pub use self::stats::{Mark, Sample, Summary};
+use self::stats::{Saturation, Stats};
 pub use self::timeline::{Point, Replicas};
 use crate::process;
 
-/// Bounds the memory that a stalled target can cost.
+/// The most open requests, which bounds the memory that a stalled target can cost.
 pub const MAX_IN_FLIGHT: u32 = 50_000;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 const REPLICAS_PERIOD: Duration = Duration::from_millis(200);
@@ -64,7 +64,7 @@ impl fmt::Display for Load {
     }
 }
 
-/// One run: a clock, a count of requests and a tally, shared by all the loads that it drives.
+/// One run: a clock, a count of requests and statistics, shared by all the loads that it drives.
 #[derive(Clone)]
 pub struct Generator(Arc<Shared>);
 
@@ -77,8 +77,8 @@ struct Shared {
     next_number: AtomicU64,
     /// The most requests that could be worked on at once.
     parallelism: AtomicU32,
-    room: Arc<Semaphore>,
-    tally: Mutex<Tally>,
+    permits: Arc<Semaphore>,
+    stats: Mutex<Stats>,
 }
 
 impl Generator {
@@ -96,14 +96,14 @@ impl Generator {
             busy_before: process::own_busy_time(),
             next_number: AtomicU64::new(0),
             parallelism: AtomicU32::new(u32::MAX),
-            room: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
-            tally: Mutex::default(),
+            permits: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
+            stats: Mutex::default(),
         }))
     }
 
     /// Keeps each request for [`Self::samples`]. The caller bounds their number.
     pub fn keeping_samples(self) -> Self {
-        self.0.tally.lock().samples = Some(Vec::new());
+        self.0.stats.lock().samples = Some(Vec::new());
         self
     }
 
@@ -125,7 +125,7 @@ impl Generator {
             result = sending => result?,
             () = stop => {}
         }
-        drop(self.0.room.acquire_many(MAX_IN_FLIGHT).await?);
+        drop(self.0.permits.acquire_many(MAX_IN_FLIGHT).await?);
         Ok(())
     }
 
@@ -141,15 +141,15 @@ impl Generator {
             for due in schedule.map(|offset| begin + offset) {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 // Taken before the look at `done`, so that `drive` waits for this request too.
-                let room = generator.0.room.clone().try_acquire_owned();
+                let permit = generator.0.permits.clone().try_acquire_owned();
                 if done.is_closed() {
                     return;
                 }
                 let generator = generator.clone();
-                match room {
-                    Ok(room) => drop(runtime.spawn(async move {
+                match permit {
+                    Ok(permit) => drop(runtime.spawn(async move {
                         generator.exchange(due).await;
-                        drop(room);
+                        drop(permit);
                     })),
                     Err(_) => generator.record(generator.number(), due, due, Err(Cause::NotSent)),
                 }
@@ -191,7 +191,7 @@ impl Generator {
 
     fn record(&self, number: u64, due: Instant, begun: Instant, result: Result<(), Cause>) {
         let sample = Sample { number, due: due - self.0.started, ended: self.elapsed(), result };
-        self.0.tally.lock().record(sample, begun - due);
+        self.0.stats.lock().record(sample, begun - due);
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -199,15 +199,15 @@ impl Generator {
     }
 
     pub fn mark(&self, label: &'static str) {
-        self.0.tally.lock().marks.push(Mark { at_seconds: self.elapsed().as_secs_f64(), label });
+        self.0.stats.lock().marks.push(Mark { at_seconds: self.elapsed().as_secs_f64(), label });
     }
 
     /// Keeps `bar` up to date, in milliseconds of the run.
     pub async fn show_progress(&self, bar: &ProgressBar) -> Infallible {
         loop {
             let (succeeded, failed, p99) = {
-                let tally = self.0.tally.lock();
-                (tally.succeeded, tally.failed, tally.latencies.percentile(99.0))
+                let stats = self.0.stats.lock();
+                (stats.succeeded, stats.failed, stats.latencies.percentile(99.0))
             };
             let p99 = p99.map(|p99| format!(", p99 {p99}")).unwrap_or_default();
             bar.set_message(format!("{succeeded} succeeded, {failed} failed{p99}"));
@@ -220,14 +220,14 @@ impl Generator {
     pub async fn count_replicas(&self, count: impl AsyncFn() -> Option<Replicas>) -> Infallible {
         loop {
             if let Some(replicas) = count().await {
-                self.0.tally.lock().timeline.record_replicas(self.elapsed(), replicas);
+                self.0.stats.lock().timeline.record_replicas(self.elapsed(), replicas);
             }
             sleep(REPLICAS_PERIOD).await;
         }
     }
 
     pub fn samples(&self) -> Vec<Sample> {
-        self.0.tally.lock().samples.clone().unwrap_or_default()
+        self.0.stats.lock().samples.clone().unwrap_or_default()
     }
 
     pub fn summary(&self) -> Summary {
@@ -236,7 +236,7 @@ impl Generator {
         let cores = workers.min(self.0.parallelism.load(Relaxed));
         let busy = process::own_busy_time().saturating_sub(self.0.busy_before);
         let busy_share = busy.div_duration_f64(elapsed * cores).min(1.0);
-        let strain = Strain { busy_share, connection_waits: self.0.sender.waits() };
-        self.0.tally.lock().summary(elapsed, &strain)
+        let saturation = Saturation { busy_share, connection_waits: self.0.sender.waits() };
+        self.0.stats.lock().summary(elapsed, &saturation)
     }
 }

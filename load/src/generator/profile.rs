@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use super::MAX_IN_FLIGHT;
 use crate::units;
 
-/// Beyond what one machine can send.
-const HIGHEST_LEVEL: f64 = 1e7;
+/// The highest rate or concurrency: beyond what one machine can send.
+const MAX_LEVEL: f64 = 1e7;
 
 /// `LEVEL` or `FROM..TO`, then optionally `:DURATION`.
 #[derive(Clone, Copy, Debug)]
@@ -29,15 +29,15 @@ impl FromStr for Stage {
             None => (text, None),
         };
         let level = |text: &str| {
-            let level = text.parse().ok().filter(|level| (0.0..=HIGHEST_LEVEL).contains(level));
-            level.ok_or_else(|| format!("`{text}` is not a number from 0 to {HIGHEST_LEVEL}"))
+            let level = text.parse().ok().filter(|level| (0.0..=MAX_LEVEL).contains(level));
+            level.ok_or_else(|| format!("`{text}` is not a number from 0 to {MAX_LEVEL}"))
         };
         let (from, to) = levels.split_once("..").unwrap_or((levels, levels));
         Ok(Self { from: level(from)?, to: level(to)?, duration })
     }
 }
 
-/// A stage in its place. Times are in seconds.
+/// A stage with its start time. Times are in seconds.
 #[derive(Clone, Copy)]
 struct Ramp {
     from: f64,
@@ -77,7 +77,7 @@ impl Profile {
             profile.0.push(Ramp { from, to, start: profile.seconds(), length });
         }
         ensure!(profile.peak() > 0.0, "the load is zero throughout");
-        ensure!(profile.duration() <= units::LONGEST, "the stages take more than 24h");
+        ensure!(profile.duration() <= units::MAX_DURATION, "the stages take more than 24h");
         Ok(profile)
     }
 

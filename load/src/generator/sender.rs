@@ -17,9 +17,9 @@ use tower::util::BoxCloneSyncService;
 
 use super::cause::Cause;
 
-/// What nearly every server allows on a connection. Past its limit, the client would hold requests
-/// unseen, and their wait would pass for the server's.
-const STREAMS: u32 = 100;
+/// The streams on one connection, which nearly every server allows. Past a server's limit, the
+/// client would queue requests unseen, and their wait would pass for the server's.
+const MAX_STREAMS: u32 = 100;
 
 pub type Request = http::Request<Full<Bytes>>;
 type Connector = BoxCloneSyncService<
@@ -41,7 +41,7 @@ impl Protocol {
     pub fn usual_connections(self, callers: u32) -> u32 {
         match self {
             Self::Http => callers.max(1024),
-            Self::H2c => callers.div_ceil(STREAMS).clamp(4, 100),
+            Self::H2c => callers.div_ceil(MAX_STREAMS).clamp(4, 100),
         }
     }
 }
@@ -120,7 +120,7 @@ impl Sender {
         let connector = Connector::new(tcp.map_request(address));
         let (clients, permits) = match protocol {
             Protocol::Http => (1, connections as usize),
-            Protocol::H2c => (connections, connections as usize * STREAMS as usize),
+            Protocol::H2c => (connections, connections as usize * MAX_STREAMS as usize),
         };
         let mut builder = Client::builder(TokioExecutor::new());
         builder.http2_only(protocol == Protocol::H2c);

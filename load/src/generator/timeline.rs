@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::latency::{Latencies, Percentiles};
-use super::tally::Sample;
+use super::stats::Sample;
 
 const FIRST_WIDTH: Duration = Duration::from_millis(100);
-/// About as many points as a plot can show.
+/// The most intervals: about as many points as a plot can show.
 const MAX_INTERVALS: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

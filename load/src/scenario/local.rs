@@ -10,15 +10,15 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::options::Workload;
-use super::platform::{Change, Entrance, Platform};
+use super::platform::{Change, Platform, Target};
 use super::run_id::RunId;
-use crate::gate::{Binary, LocalGate, State};
 use crate::generator::Replicas;
 use crate::journal::{Arrival, Entry};
+use crate::wakegate::{Binary, LocalWakegate, State};
 use crate::{output, process, wait};
 
 pub struct Local {
-    gate: LocalGate,
+    gate: LocalWakegate,
     journal: PathBuf,
     timeout: Duration,
     _directory: TempDir,
@@ -41,7 +41,7 @@ impl Local {
             &format!("--queue-size={}", workload.queue_size),
             &format!("--idle-after={}ms", workload.idle_after.as_millis()),
         ];
-        let gate = LocalGate::start(Command::new(wakegate.find()?), &flags, &backend).await?;
+        let gate = LocalWakegate::start(Command::new(wakegate.find()?), &flags, &backend).await?;
         Ok(Self { gate, journal, timeout, _directory: directory })
     }
 
@@ -58,7 +58,7 @@ impl Local {
         newest.context("no replica has started")
     }
 
-    /// Process ids get reused, so only a process that names this run's journal is signalled.
+    /// Signals the replica, if it names this run's journal: process ids get reused.
     fn signal(&self, replica: Pid, signal: Signal) -> Result<()> {
         let command = process::describe(replica, "cmdline").unwrap_or_default();
         ensure!(command.contains(&*self.journal.to_string_lossy()), "the replica has gone");
@@ -67,9 +67,9 @@ impl Local {
 }
 
 impl Platform for Local {
-    fn entrance(&self) -> Result<Entrance> {
+    fn target(&self) -> Result<Target> {
         let url = format!("http://{}/", self.gate.address).parse()?;
-        Ok(Entrance { url, host: HeaderValue::from_static("localhost") })
+        Ok(Target { url, host: HeaderValue::from_static("localhost") })
     }
 
     async fn replicas(&self) -> Result<Replicas> {

@@ -44,28 +44,28 @@ impl Findings {
 }
 
 pub async fn run(scenario: Scenario) -> Result<ExitCode> {
-    let (run, setting, workload) = (RunId::random(), scenario.setting(), scenario.workload());
-    let Some(site) = setting.cluster.site() else {
+    let (run, settings, workload) = (RunId::random(), scenario.settings(), scenario.workload());
+    let Some(environment) = settings.cluster.environment() else {
         let playing = async {
-            let local = Local::start(&setting.wakegate, &run, &workload, setting.timeout).await?;
+            let local = Local::start(&settings.wakegate, &run, &workload, settings.timeout).await?;
             script::play(&scenario, &run, &local).await
         };
-        return setting.reporting.publish(wait::unless_interrupted(playing).await?);
+        return settings.reporting.publish(wait::unless_interrupted(playing).await?);
     };
 
-    let namespace = Namespace::connect(site.context, &setting.cluster.access).await?;
+    let namespace = Namespace::connect(environment.context, &settings.cluster.access).await?;
     eprintln!("Run {run} creates {} in {namespace}.", run.object_name());
     let playing = async {
         let deployed =
-            Deployed::create(&namespace, &site, &run, &workload, setting.timeout).await?;
+            Deployed::create(&namespace, &environment, &run, &workload, settings.timeout).await?;
         script::play(&scenario, &run, &deployed).await
     };
     let played = wait::unless_interrupted(playing).await;
-    let status = played.and_then(|report| setting.reporting.publish(report));
+    let status = played.and_then(|report| settings.reporting.publish(report));
     clean_up_after(status, &run, namespace.remove(&run)).await
 }
 
-/// Neither a failure of the run nor one of its clean-up hides the other.
+/// Cleans up after a run. Neither one's failure hides the other's.
 async fn clean_up_after(
     status: Result<ExitCode>,
     run: &RunId,

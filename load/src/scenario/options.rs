@@ -5,12 +5,12 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::cluster;
-use crate::gate::Binary;
 use crate::generator::Protocol;
 use crate::report::Reporting;
 use crate::units;
+use crate::wakegate::Binary;
 
-/// Longer than any scenario, so that the workload stays awake through it.
+/// An idle period longer than any scenario, so that the workload stays awake.
 const NO_SLEEP: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Subcommand)]
@@ -21,7 +21,7 @@ pub enum Scenario {
         #[arg(long, value_name = "N", default_value = "5", value_parser = value_parser!(u32).range(1..=100))]
         starts: u32,
         #[command(flatten)]
-        setting: Setting,
+        settings: Settings,
     },
     /// Send many requests at once to a sleeping workload
     Burst {
@@ -29,7 +29,7 @@ pub enum Scenario {
         #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(u32).range(1..=50_000))]
         requests: u32,
         #[command(flatten)]
-        setting: Setting,
+        settings: Settings,
     },
     /// Replace every replica under load
     Rollout(Steady),
@@ -52,11 +52,11 @@ pub struct Steady {
     #[arg(long, value_name = "N", requires = "context", value_parser = value_parser!(u32).range(1..=100))]
     replicas: Option<u32>,
     #[command(flatten)]
-    setting: Setting,
+    settings: Settings,
 }
 
 #[derive(clap::Args)]
-pub struct Setting {
+pub struct Settings {
     /// wakegate's limit of requests on one replica
     #[arg(long, value_name = "N", default_value = "10", value_parser = value_parser!(u32).range(1..))]
     pub limit: u32,
@@ -107,11 +107,11 @@ impl Scenario {
         }
     }
 
-    pub fn setting(&self) -> &Setting {
+    pub fn settings(&self) -> &Settings {
         match self {
-            Self::ColdStart { setting, .. } | Self::Burst { setting, .. } => setting,
+            Self::ColdStart { settings, .. } | Self::Burst { settings, .. } => settings,
             Self::Rollout(steady) | Self::ScaleDown(steady) | Self::PodKill(steady) => {
-                &steady.setting
+                &steady.settings
             }
         }
     }
@@ -121,27 +121,27 @@ impl Scenario {
         match self {
             Self::ColdStart { .. } | Self::Burst { .. } => 0,
             Self::Rollout(steady) | Self::ScaleDown(steady) | Self::PodKill(steady) => {
-                steady.replicas.unwrap_or(if steady.setting.cluster.is_named() { 3 } else { 1 })
+                steady.replicas.unwrap_or(if steady.settings.cluster.is_named() { 3 } else { 1 })
             }
         }
     }
 
     pub fn workload(&self) -> Workload {
-        let (setting, replicas) = (self.setting(), self.replicas());
+        let (settings, replicas) = (self.settings(), self.replicas());
         let drains = matches!(self, Self::Rollout(_) | Self::ScaleDown(_));
         let sleeps =
             matches!((self, replicas), (Self::ColdStart { .. }, _) | (Self::ScaleDown(_), 1));
         let flag = |name, duration: Duration| format!("--{name}={}us", duration.as_micros());
         Workload {
             replicas,
-            limit: setting.limit,
+            limit: settings.limit,
             queue_size: crate::generator::MAX_IN_FLIGHT,
-            idle_after: if sleeps { setting.idle_after } else { NO_SLEEP },
+            idle_after: if sleeps { settings.idle_after } else { NO_SLEEP },
             backend_arguments: vec![
                 "backend".to_owned(),
-                flag("work", setting.work),
-                flag("start-delay", setting.start_delay),
-                flag("drain", if drains { setting.drain } else { Duration::ZERO }),
+                flag("work", settings.work),
+                flag("start-delay", settings.start_delay),
+                flag("drain", if drains { settings.drain } else { Duration::ZERO }),
             ],
         }
     }

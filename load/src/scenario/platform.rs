@@ -6,8 +6,8 @@ use http::{HeaderValue, Uri};
 use crate::generator::Replicas;
 use crate::journal::Arrival;
 
-/// The way in to the workload, through wakegate.
-pub struct Entrance {
+/// Where requests for the workload reach wakegate.
+pub struct Target {
     pub url: Uri,
     pub host: HeaderValue,
 }
@@ -23,7 +23,7 @@ pub enum Change {
 }
 
 pub trait Platform {
-    fn entrance(&self) -> Result<Entrance>;
+    fn target(&self) -> Result<Target>;
 
     async fn replicas(&self) -> Result<Replicas>;
 
@@ -34,7 +34,7 @@ pub trait Platform {
     async fn change(&self, change: Change) -> Result<()>;
 
     /// Ends if the workload turns out to be unable to run, so that nobody waits for it.
-    async fn breakdown(&self) -> anyhow::Error {
+    async fn fatal_error(&self) -> anyhow::Error {
         std::future::pending().await
     }
 }

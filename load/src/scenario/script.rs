@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Findings;
 use super::audit::{Evidence, method_of};
-use super::options::{Scenario, Setting, Steady};
+use super::options::{Scenario, Settings, Steady};
 use super::platform::{Change, Platform};
 use super::run_id::RunId;
 use crate::generator::{Generator, Load, Profile, Replicas, Request, Route, Sender};
@@ -20,7 +20,7 @@ use crate::journal::ID_HEADER;
 use crate::report::Report;
 use crate::{output, wait};
 
-/// Every request of a scenario is kept for the audit, so their number needs a bound.
+/// The most requests of a scenario, since each is kept for the audit.
 const MAX_REQUESTS: u32 = 2_000_000;
 /// How long the last records may take to come in.
 const RECORDS_LIMIT: Duration = Duration::from_secs(15);
@@ -29,15 +29,15 @@ const PAUSES: [f64; 3] = [0.98, 1.02, 1.1];
 
 struct Script<'a, P> {
     platform: &'a P,
-    setting: &'a Setting,
+    settings: &'a Settings,
     generator: Generator,
 }
 
 pub async fn play(scenario: &Scenario, run: &RunId, platform: &impl Platform) -> Result<Report> {
-    let setting = scenario.setting();
+    let settings = scenario.settings();
     let progress = output::spinner().with_prefix(scenario.title());
     let generator = prepare(scenario, run, platform).await?;
-    let script = Script { platform, setting, generator: generator.clone() };
+    let script = Script { platform, settings, generator: generator.clone() };
     let playing = async {
         let kill = script.perform(scenario).await?;
         let title = format!("{}, run {run}", scenario.title());
@@ -49,7 +49,7 @@ pub async fn play(scenario: &Scenario, run: &RunId, platform: &impl Platform) ->
     };
     tokio::select! {
         report = playing => report,
-        error = platform.breakdown() => Err(error),
+        error = platform.fatal_error() => Err(error),
         never = generator.show_progress(&progress) => match never {},
         never = generator.count_replicas(async || platform.replicas().await.ok()) => match never {},
     }
@@ -63,27 +63,27 @@ fn describe(scenario: &Scenario) -> String {
             format!("{} requests a second", steady.rate)
         }
     };
-    let setting = scenario.setting();
-    let place = if setting.cluster.is_named() { "on a cluster" } else { "local" };
-    format!("{load}, GET and POST in turn, over {}, {place}", setting.protocol)
+    let settings = scenario.settings();
+    let place = if settings.cluster.is_named() { "on a cluster" } else { "local" };
+    format!("{load}, GET and POST in turn, over {}, {place}", settings.protocol)
 }
 
 /// Brings the workload to where the scenario begins, and then starts the clock.
 async fn prepare(scenario: &Scenario, run: &RunId, platform: &impl Platform) -> Result<Generator> {
-    let (setting, entrance) = (scenario.setting(), platform.entrance()?);
-    let route = Route { url: entrance.url, protocol: setting.protocol };
-    let plain = route.request(Method::GET, &[(HOST, entrance.host)], Bytes::new())?;
-    let connections = setting.protocol.usual_connections(crate::generator::MAX_IN_FLIGHT);
+    let (settings, target) = (scenario.settings(), platform.target()?);
+    let route = Route { url: target.url, protocol: settings.protocol };
+    let plain = route.request(Method::GET, &[(HOST, target.host)], Bytes::new())?;
+    let connections = settings.protocol.usual_connections(crate::generator::MAX_IN_FLIGHT);
     let sender = Sender::new(&route, connections);
     if scenario.replicas() > 0 {
-        let answer = timeout(setting.timeout, sender.send(plain.clone())).await;
+        let answer = timeout(settings.timeout, sender.send(plain.clone())).await;
         let failed = || format!("the first request to {} failed", route.url);
         answer.with_context(failed)?.map_err(|cause| anyhow!(cause)).with_context(failed)?;
-        settle(platform, scenario.replicas(), setting.timeout).await?;
+        settle(platform, scenario.replicas(), settings.timeout).await?;
     }
     let run = run.clone();
     let request = move |number| identified(plain.clone(), &run, number);
-    Ok(Generator::new(sender, setting.timeout, request).keeping_samples())
+    Ok(Generator::new(sender, settings.timeout, request).keeping_samples())
 }
 
 fn identified(mut request: Request, run: &RunId, number: u64) -> Request {
@@ -127,7 +127,7 @@ impl<P: Platform> Script<'_, P> {
     }
 
     async fn wake_with(&self, load: &Load) -> Result<()> {
-        settle(self.platform, 0, self.setting.idle_after + self.setting.timeout).await?;
+        settle(self.platform, 0, self.settings.idle_after + self.settings.timeout).await?;
         self.generator.mark("at zero");
         self.generator.drive(load, pending()).await
     }
@@ -137,7 +137,7 @@ impl<P: Platform> Script<'_, P> {
         let wave = steady_load(steady.rate, steady.margin, PAUSES.len() as u32 + 2)?;
         self.generator.drive(&wave, pending()).await?;
         for share in PAUSES {
-            sleep(self.setting.idle_after.mul_f64(share)).await;
+            sleep(self.settings.idle_after.mul_f64(share)).await;
             self.generator.drive(&wave, pending()).await?;
         }
         self.wake_with(&wave).await
@@ -150,7 +150,7 @@ impl<P: Platform> Script<'_, P> {
         change: Change,
         label: &'static str,
     ) -> Result<Range<Duration>> {
-        let load = steady_load(steady.rate, 2 * steady.margin + self.setting.timeout, 1)?;
+        let load = steady_load(steady.rate, 2 * steady.margin + self.settings.timeout, 1)?;
         let mut outcome = Err(anyhow!("the {label} did not settle within --timeout"));
         let changing = async {
             sleep(steady.margin).await;
@@ -175,8 +175,8 @@ impl<P: Platform> Script<'_, P> {
             let arrivals = self.platform.arrivals()?;
             let evidence = Evidence::new(run, &samples, &arrivals);
             let cold_starts = matches!(scenario, Scenario::ColdStart { .. })
-                .then(|| evidence.cold_starts(self.setting.work));
-            let audit = evidence.audit(self.setting.limit, kill.as_ref());
+                .then(|| evidence.cold_starts(self.settings.work));
+            let audit = evidence.audit(self.settings.limit, kill.as_ref());
             anyhow::Ok(Findings { run_id: run.clone(), audit, cold_starts })
         };
         let complete = async || Ok(Some(examine()?).filter(|found| found.audit.unrecorded == 0));

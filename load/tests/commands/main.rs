@@ -3,8 +3,8 @@
 //! The scenarios need the `wakegate` binary, which `cargo test` builds at the workspace's root.
 #![cfg(test)]
 
+mod bad_input;
 mod compatibility;
-mod refusals;
 mod run;
 mod scenarios;
 mod support;

@@ -66,7 +66,7 @@ fn a_fixed_concurrency_is_reached_and_kept() {
 }
 
 #[test]
-fn the_harness_owns_up_to_its_own_stall() {
+fn the_harness_reports_its_own_stall() {
     let backend = Backend::start("");
     let run = start(&backend.run("--rate=50 --duration=4s"));
     backend.await_arrivals(1);
@@ -76,7 +76,7 @@ fn the_harness_owns_up_to_its_own_stall() {
 }
 
 #[test]
-fn the_harness_owns_up_to_too_few_connections() {
+fn the_harness_reports_too_few_connections() {
     let backend = Backend::start("--work=200ms");
     let report = passing(&backend.run("--rate=100 --duration=100ms --connections=2"));
     assert!(backend.peak_in_flight() <= Some(2));
@@ -84,7 +84,7 @@ fn the_harness_owns_up_to_too_few_connections() {
 }
 
 #[test]
-fn an_h2c_connection_takes_a_hundred_streams_and_the_rest_are_owned_up_to() {
+fn an_h2c_connection_takes_a_hundred_streams_and_the_rest_are_reported() {
     let backend = Backend::start("--work=1s");
     // The backend itself would take 200.
     let run = start(&backend.run("--protocol=h2c --connections=1 --concurrency=150 --duration=1m"));

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::command::{self, Background};
 use super::{caller, eventually, from_run_script, namespace::Namespace};
 
-pub struct Gate {
+pub struct Wakegate {
     pub address: SocketAddr,
     pub admin: SocketAddr,
     pub process: Background,
@@ -19,7 +19,7 @@ pub fn binary() -> String {
     from_run_script("CLUSTER_WAKEGATE")
 }
 
-impl Gate {
+impl Wakegate {
     /// Runs `wakegate serve` with the namespace's service account, and waits until it is ready.
     pub async fn serve(namespace: &Namespace) -> Self {
         let kubeconfig = namespace.kubeconfig().await;

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
 use super::caller::{self, Connection};
-use super::{PATIENCE, Scene, journal::Pod, workload::Protocol};
+use super::{Fixture, TIMEOUT, journal::Pod, workload::Protocol};
 use crate::wire;
 
 /// Each sends a request as soon as its last one is answered, which takes the app 20 ms.
@@ -30,7 +30,7 @@ struct Call {
     response: http::Response<String>,
 }
 
-pub struct Tally {
+pub struct Totals {
     pub gets: usize,
     pub posts: usize,
     /// Those that met a closing connection and got 502.
@@ -57,7 +57,7 @@ impl Load {
 
     /// Stops, and checks what must hold whatever the pods did: every GET succeeded, no POST ran
     /// twice, and a POST failed only with a 502 that wakegate counted.
-    pub async fn audit(self, scene: &Scene) -> Tally {
+    pub async fn audit(self, fixture: &Fixture) -> Totals {
         let calls = self.stop().await;
         let (served, failed): (Vec<_>, Vec<_>) =
             calls.iter().partition(|call| call.response.status() == 200);
@@ -65,20 +65,20 @@ impl Load {
             assert!(method == Method::POST && response.status() == 502, "{method}: {response:?}");
             assert_eq!(response.headers()["wakegate-error"], "upstream-failed");
         }
-        assert_eq!(scene.gate.metric("wakegate_unrepeatable_failures_total").await, failed.len());
+        assert_eq!(fixture.gate.metric("wakegate_unrepeatable_failures_total").await, failed.len());
 
         let all_recorded = |pods: &[Pod]| {
             let executions = executions(pods);
             served.iter().all(|call| executions.contains_key(&*call.id))
         };
-        scene.journal.until("a record of every served request", all_recorded).await;
-        let pods = scene.journal.pods();
+        fixture.journal.until("a record of every served request", all_recorded).await;
+        let pods = fixture.journal.pods();
         let executions = executions(&pods);
         let posts: Vec<_> = calls.iter().filter(|call| call.method == Method::POST).collect();
         for Call { id, .. } in &posts {
             assert!(executions.get(&**id).is_none_or(|times| *times == 1), "POST {id} ran twice");
         }
-        Tally { gets: calls.len() - posts.len(), posts: posts.len(), failed_posts: failed.len() }
+        Totals { gets: calls.len() - posts.len(), posts: posts.len(), failed_posts: failed.len() }
     }
 
     async fn stop(self) -> Vec<Call> {
@@ -96,7 +96,7 @@ fn executions(pods: &[Pod]) -> HashMap<&str, usize> {
 }
 
 async fn keep_calling(address: SocketAddr, method: Method, stop: CancellationToken) -> Vec<Call> {
-    let deadline = Instant::now() + PATIENCE * 3;
+    let deadline = Instant::now() + TIMEOUT * 3;
     let mut connection = Connection::open(address, Protocol::Http1).await;
     let mut calls = Vec::new();
     while !stop.is_cancelled() {

@@ -12,40 +12,40 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
-use gate::Gate;
+use gate::Wakegate;
 use journal::Journal;
 use namespace::Namespace;
 use workload::Workload;
 
 /// The bound on every wait. Only a failing test reaches it, so it allows for a very busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The usual scene: the app and its Activation in a new namespace, behind a wakegate that is ready.
-pub struct Scene {
-    pub gate: Gate,
+/// The usual fixture: the app and its Activation in a new namespace, behind a wakegate that is ready.
+pub struct Fixture {
+    pub gate: Wakegate,
     pub journal: Journal,
     pub namespace: Namespace,
 }
 
-impl Scene {
+impl Fixture {
     /// Returns once wakegate knows the workload's initial pods to be ready.
     pub async fn new(workload: Workload) -> Self {
         let namespace = Namespace::create().await;
         let journal = workload.deploy(&namespace).await;
-        let gate = Gate::serve(&namespace).await;
+        let gate = Wakegate::serve(&namespace).await;
         gate.until_ready_pods(workload.replicas).await;
         Self { gate, journal, namespace }
     }
 
     pub async fn restart_gate(&mut self) {
         self.gate.stop().await;
-        self.gate = Gate::serve(&self.namespace).await;
+        self.gate = Wakegate::serve(&self.namespace).await;
     }
 }
 
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    let outcome = tokio::time::timeout(PATIENCE, future).await;
-    outcome.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
+    let outcome = tokio::time::timeout(TIMEOUT, future).await;
+    outcome.unwrap_or_else(|_| panic!("waited {TIMEOUT:?} for {what}"))
 }
 
 /// Polls `look` until it finds something.

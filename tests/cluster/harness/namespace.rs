@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use super::{PATIENCE, command, eventually, from_run_script};
+use super::{TIMEOUT, command, eventually, from_run_script};
 
 pub struct Namespace {
     pub name: String,
@@ -100,7 +100,7 @@ impl Namespace {
     /// Waits until the field at the JSONPath `path` of `object` is `value`.
     pub async fn until(&self, object: &str, path: &str, value: impl std::fmt::Display) {
         let condition = format!("--for jsonpath={{{path}}}={value}");
-        self.kubectl(&format!("wait {object} {condition} --timeout {}s", PATIENCE.as_secs())).await;
+        self.kubectl(&format!("wait {object} {condition} --timeout {}s", TIMEOUT.as_secs())).await;
     }
 }
 

@@ -7,26 +7,26 @@ use serde_json::json;
 use super::support::release::{Release, Replica};
 use super::support::shell::Shell;
 use super::support::shop::Shop;
-use super::support::trickle::{Call, Trickle};
+use super::support::steady_load::{Call, SteadyLoad};
 use crate::harness::{caller, measured};
 
 #[tokio::test]
 async fn killing_the_leader_fails_only_requests_that_reach_it() {
-    let scene = Scene::new().await;
-    let stream = caller::begin(scene.quiet.front_at(&scene.follower).await, "/hold").await;
-    scene.disturb("KILL", stream).await;
+    let fixture = Fixture::new().await;
+    let stream = caller::begin(fixture.quiet.front_at(&fixture.follower).await, "/hold").await;
+    fixture.disturb("KILL", stream).await;
 }
 
 #[tokio::test]
 async fn freezing_the_leader_delays_only_requests_that_reach_it() {
-    let scene = Scene::new().await;
+    let fixture = Fixture::new().await;
     // Nobody but the frozen replica knows that this workload is in use.
-    let stream = caller::begin(scene.quiet.front_at(&scene.leader).await, "/hold").await;
-    scene.disturb("STOP", stream).await;
+    let stream = caller::begin(fixture.quiet.front_at(&fixture.leader).await, "/hold").await;
+    fixture.disturb("STOP", stream).await;
 }
 
-struct Scene {
-    /// Gets a steady trickle.
+struct Fixture {
+    /// Gets a steady load.
     busy: Shop,
     /// Has one stream open.
     quiet: Shop,
@@ -37,7 +37,7 @@ struct Scene {
     release: Release,
 }
 
-impl Scene {
+impl Fixture {
     async fn new() -> Self {
         let release = Release::install().await;
         let open = || Shop::open(&release, 0, json!({"scale": {"idleAfter": "4s"}}));
@@ -49,8 +49,8 @@ impl Scene {
     async fn disturb(&self, signal: &str, stream: http::Response<hyper::body::Incoming>) {
         let Self { busy, quiet, cold, leader, follower, release } = self;
         let shell = Shell::beside(leader, &cold.namespace).await;
-        let anywhere = Trickle::start(busy.front().await);
-        let past_leader = Trickle::start(busy.front_at(follower).await);
+        let anywhere = SteadyLoad::start(busy.front().await);
+        let past_leader = SteadyLoad::start(busy.front_at(follower).await);
         anywhere.until_steady().await;
         let awake = (busy.generation().await, quiet.generation().await);
         let cold_front = cold.front_at(follower).await;

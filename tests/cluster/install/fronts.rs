@@ -7,7 +7,7 @@ use serde_json::json;
 use super::support::each;
 use super::support::release::{Release, Replica};
 use super::support::shop::{self, Shop};
-use super::support::trickle::Trickle;
+use super::support::steady_load::SteadyLoad;
 use crate::harness::caller::{self, served_by};
 use crate::harness::{command, eventually};
 
@@ -28,12 +28,12 @@ async fn a_live_service_is_adopted_without_failing_a_request() {
     deploy().await;
     shop.until_routed().await;
     let front = shop.front().await;
-    let trickle = Trickle::start(front);
+    let steady_load = SteadyLoad::start(front);
 
     let spec = json!({"scale": {"idleAfter": "8s"}});
     namespace.apply(&[shop::activation(&release.class, spec)]).await;
     shop.until_reason("FrontNotAdoptable").await;
-    // The trickle goes past wakegate so far, which must not take that for idleness.
+    // The load goes past wakegate so far, which must not take that for idleness.
     tokio::time::sleep(Duration::from_secs(10)).await;
 
     namespace.kubectl("annotate service/shop wakegate.dev/front-for=shop").await;
@@ -46,8 +46,8 @@ async fn a_live_service_is_adopted_without_failing_a_request() {
         (endpoints.is_empty() && only_ours).then_some(())
     })
     .await;
-    trickle.until_steady().await;
-    trickle.all_served().await;
+    steady_load.until_steady().await;
+    steady_load.all_served().await;
     assert_eq!(shop.generation().await, 1, "it was put to sleep in use");
 
     shop.until_replicas(0).await;
@@ -67,8 +67,8 @@ async fn a_renamed_port_a_typo_and_a_restart_fail_no_request() {
     let release = Release::install().await;
     let shop = Shop::open(&release, 1, json!({})).await;
     let namespace = &shop.namespace;
-    let trickle = Trickle::start(shop.front().await);
-    trickle.until_steady().await;
+    let steady_load = SteadyLoad::start(shop.front().await);
+    steady_load.until_steady().await;
 
     let rename = json!([{"op": "replace", "path": "/spec/ports/0/name", "value": "web"}]);
     namespace.kubectl(&format!("patch service/app --type json --patch {rename}")).await;
@@ -84,8 +84,8 @@ async fn a_renamed_port_a_typo_and_a_restart_fail_no_request() {
     let old = release.replicas().await;
     release.upgrade(json!({"podAnnotations": {"version": "next"}})).await;
     release.until_gone(&old).await;
-    trickle.until_steady().await;
-    trickle.all_served().await;
+    steady_load.until_steady().await;
+    steady_load.all_served().await;
     until_listed_as_pods(&shop, &release).await;
 }
 

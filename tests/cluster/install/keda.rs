@@ -27,7 +27,7 @@ async fn until_answer(host: impl std::fmt::Display, method: &str, message: &Valu
     .await;
 }
 
-/// A stand-in for KEDA's CRD, and a ScaledObject of the shop.
+/// A fake of KEDA's CRD, and a ScaledObject of the shop.
 async fn put_scaled_object(shop: &Shop, paused: &str) {
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::support::release::Release;
 use super::support::shop::{self, Shop};
-use super::support::trickle::Trickle;
+use super::support::steady_load::SteadyLoad;
 use crate::harness::caller::{self, HOST};
 use crate::harness::command;
 use crate::harness::namespace::Namespace;
@@ -20,13 +20,13 @@ async fn asleep(release: &Release) -> Shop {
 async fn deleting_the_activation_hands_the_front_back() {
     let release = Release::install().await;
     let (shop, in_use) = tokio::join!(asleep(&release), Shop::open(&release, 1, json!({})));
-    let trickle = Trickle::start(in_use.front().await);
+    let steady_load = SteadyLoad::start(in_use.front().await);
     for shop in [&shop, &in_use] {
         shop.namespace.kubectl("delete activation/shop").await;
     }
     tokio::join!(shop.until_direct(), in_use.until_direct());
-    trickle.until_steady().await;
-    trickle.all_served().await;
+    steady_load.until_steady().await;
+    steady_load.all_served().await;
 }
 
 #[tokio::test]
@@ -40,7 +40,7 @@ async fn uninstalling_hands_every_front_back_and_a_new_install_takes_over() {
     let spec = json!({"front": null, "hosts": [HOST], "scale": {"idleAfter": "1s"}});
     frontless.namespace.apply(&[shop::activation(&release.class, spec)]).await;
     frontless.until_replicas(0).await;
-    let trickle = Trickle::start(in_use.front().await);
+    let steady_load = SteadyLoad::start(in_use.front().await);
     let replicas = release.replicas().await;
 
     release.uninstall().await;
@@ -48,8 +48,8 @@ async fn uninstalling_hands_every_front_back_and_a_new_install_takes_over() {
     assert_eq!(caller::get(shop.front().await, "/").await.status(), 200);
     release.until_gone(&replicas).await;
     tokio::join!(shop.until_direct(), in_use.until_direct(), frontless.until_replicas(1));
-    trickle.until_steady().await;
-    trickle.all_served().await;
+    steady_load.until_steady().await;
+    steady_load.all_served().await;
     release.namespace.kubectl("wait leases --all --for delete --timeout 100s").await;
 
     let next = Release::install_with(json!({"className": release.class, "replicas": 1})).await;
@@ -59,7 +59,7 @@ async fn uninstalling_hands_every_front_back_and_a_new_install_takes_over() {
 }
 
 #[tokio::test]
-async fn an_activation_deleted_while_no_replica_ran_is_swept_at_start_up() {
+async fn an_activation_deleted_while_no_replica_ran_is_cleaned_up_at_start_up() {
     let release = Release::install().await;
     let shop = asleep(&release).await;
     let replicas = release.replicas().await;

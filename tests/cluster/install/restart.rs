@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::support::release::Release;
 use super::support::shop::Shop;
-use super::support::trickle::Trickle;
+use super::support::steady_load::SteadyLoad;
 use super::support::{cluster_address, each};
 use crate::harness::caller::{self, HOST, served_by};
 use crate::harness::journal::Pod;
@@ -28,8 +28,8 @@ async fn an_upgrade_under_load_with_queued_requests_and_open_streams_fails_nothi
     let old = release.replicas().await;
     let front = busy.front().await;
     let port = busy.front_at(&old[0]).await.port();
-    let (load, trickle) = (Load::start(front), Trickle::start(front));
-    let shared = Trickle::start(cluster_address(&release.namespace, "wakegate").await);
+    let (load, steady_load) = (Load::start(front), SteadyLoad::start(front));
+    let shared = SteadyLoad::start(cluster_address(&release.namespace, "wakegate").await);
 
     cold.journal.stall_new_pods();
     let (mut streams, mut queued) = (Vec::new(), Vec::new());
@@ -60,8 +60,9 @@ async fn an_upgrade_under_load_with_queued_requests_and_open_streams_fails_nothi
         assert_eq!(caller::finish(stream).await.unwrap().body(), "held, released");
     }
     release.until_gone(&old).await;
-    trickle.until_steady().await;
-    let served = load.all_served().await + trickle.all_served().await + shared.all_served().await;
+    steady_load.until_steady().await;
+    let served =
+        load.all_served().await + steady_load.all_served().await + shared.all_served().await;
     measured(format!("an upgrade of 2 replicas failed none of {served} requests"));
 
     assert!(most_at_once(&busy).await[0] > 1, "the app cannot see requests overlap");

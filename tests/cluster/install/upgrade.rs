@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::support::cluster_address;
 use super::support::release::{DEPLOY, Release};
 use super::support::shop::{self, Shop};
-use super::support::trickle::Trickle;
+use super::support::steady_load::SteadyLoad;
 use crate::harness::caller::{self, HOST};
 use crate::harness::load::Load;
 use crate::harness::{command, from_run_script, measured};
@@ -42,7 +42,7 @@ async fn an_upgrade_from_the_release_and_a_rollback_lose_no_request() {
     let services = Services { asleep, waking, streaming };
     let loads = [Load::start(busy.front().await), Load::start(limited.front().await)];
     let shared = cluster_address(&release.namespace, "wakegate").await;
-    let trickles = [Trickle::start(busy.front().await), Trickle::start(shared)];
+    let trickles = [SteadyLoad::start(busy.front().await), SteadyLoad::start(shared)];
 
     let stop = CancellationToken::new();
     let there_and_back = async {
@@ -53,11 +53,11 @@ async fn an_upgrade_from_the_release_and_a_rollback_lose_no_request() {
             let mut helm = release.helm("upgrade wakegate --reset-then-reuse-values");
             command::run(helm.args(["--set", "image.tag=test", &chart]), "").await.unwrap();
         };
-        let held = services.undergo(&release, upgrade, "test").await;
+        let held = services.change_version(&release, upgrade, "test").await;
         let rollback = async {
             command::run(&mut release.helm("rollback wakegate"), "").await.unwrap();
         };
-        let held = held + services.undergo(&release, rollback, "released").await;
+        let held = held + services.change_version(&release, rollback, "released").await;
         stop.cancel();
         held
     };
@@ -67,7 +67,7 @@ async fn an_upgrade_from_the_release_and_a_rollback_lose_no_request() {
     join_all([&busy, &limited, &flickering].map(|it| it.until_fronted_by(&replicas))).await;
     trickles[0].until_steady().await;
     let kept_alive: usize = join_all(loads.map(Load::all_served)).await.iter().sum();
-    let fresh: usize = join_all(trickles.map(Trickle::all_served)).await.iter().sum();
+    let fresh: usize = join_all(trickles.map(SteadyLoad::all_served)).await.iter().sum();
     let pod = limited.journal.pods()[0].address;
     assert_eq!(caller::get(pod, "/most-at-once").await.body(), "1");
     measured(format!(
@@ -94,7 +94,7 @@ async fn apply_crd(release: &Release, chart: &str) {
 
 impl Services {
     /// Takes the services through a change to the image `tag`. Returns how many requests spanned it.
-    async fn undergo(
+    async fn change_version(
         &self,
         release: &Release,
         change: impl Future<Output = ()>,

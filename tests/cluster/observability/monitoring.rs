@@ -10,7 +10,7 @@ use super::curl;
 use crate::harness::caller::{self, served_by};
 use crate::harness::command::{self, Background};
 use crate::harness::workload::Workload;
-use crate::harness::{Scene, eventually};
+use crate::harness::{Fixture, eventually};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/monitoring");
 const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
@@ -24,8 +24,8 @@ async fn promtool_accepts_the_rules_and_their_tests_pass() {
 
 #[tokio::test]
 async fn every_dashboard_query_and_every_metric_of_an_alert_has_data() {
-    let Scene { gate, journal: _journal, namespace } =
-        &Scene::new(Workload { idle_after: "1s", ..Workload::ASLEEP }).await;
+    let Fixture { gate, journal: _journal, namespace } =
+        &Fixture::new(Workload { idle_after: "1s", ..Workload::ASLEEP }).await;
     let prometheus = Prometheus::scrape(gate.admin);
 
     // A rate needs a series to grow, so everything happens before a scrape and again after it.

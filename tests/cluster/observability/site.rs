@@ -3,13 +3,13 @@
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::harness::gate::{self, Gate};
+use crate::harness::gate::{self, Wakegate};
 
 const SERVER: &str =
     "until [ -e start ]; do sleep 0.1; done; exec python3 -m http.server --bind 127.0.0.1 $PORT";
 
 pub struct Site {
-    pub gate: Gate,
+    pub gate: Wakegate,
     folder: TempDir,
 }
 
@@ -18,7 +18,7 @@ impl Site {
         let folder = tempfile::tempdir().unwrap();
         let mut local = Command::new(gate::binary());
         local.args(["local", "--idle-after", "never"]).args(flags).args(["--", "sh", "-c", SERVER]);
-        Self { gate: Gate::start(local.current_dir(&folder)).await, folder }
+        Self { gate: Wakegate::start(local.current_dir(&folder)).await, folder }
     }
 
     pub fn let_start(&self) {

@@ -74,7 +74,7 @@ impl Kind {
 pub async fn exchange(connection: &mut Connection, kind: Kind, id: u64) -> Result<(), Failure> {
     let (mut request, expected) = request(kind, id);
     request.headers_mut().insert(wire::REQUEST_ID, id.into());
-    let (head, body) = connection.send(request).await.map_err(blame)?.into_parts();
+    let (head, body) = connection.send(request).await.map_err(classify)?.into_parts();
     let body = body.collect().await.map_err(|error| Failure::Broken(describe(error)))?;
     check_head(head.status == StatusCode::OK, &head.headers, id)?;
     let grpc_status = body.trailers().and_then(|trailers| trailers.get("grpc-status"));
@@ -85,7 +85,7 @@ pub async fn exchange(connection: &mut Connection, kind: Kind, id: u64) -> Resul
     if body == expected { Ok(()) } else { Err(Failure::Wrong(describe(body))) }
 }
 
-pub async fn converse(stream: TcpStream, id: u64) -> Result<(), Failure> {
+pub async fn exchange_messages(stream: TcpStream, id: u64) -> Result<(), Failure> {
     let broken = |error| Failure::Broken(describe(error));
     let mut request = format!("ws://{HOST}/websocket").into_client_request().unwrap();
     request.headers_mut().insert(wire::REQUEST_ID, id.into());
@@ -155,7 +155,7 @@ fn check_head(has_right_status: bool, headers: &HeaderMap, id: u64) -> Result<()
     }
 }
 
-fn blame(error: hyper::Error) -> Failure {
+fn classify(error: hyper::Error) -> Failure {
     let http2 = error.source().and_then(|source| source.downcast_ref::<h2::Error>());
     let is_turned_down = http2.is_some_and(|error| {
         error.is_remote()

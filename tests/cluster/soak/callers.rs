@@ -18,19 +18,19 @@ use super::call::Kind::{Get, Grpc, GrpcStream, Post, SlowGet, SlowPost, Upload, 
 use super::call::{self, Failure, Kind, describe};
 use super::node::Dials;
 use super::record::Call;
-use super::site::Role::{Busy, Limited, Napping};
-use super::site::{Role, Site};
+use super::workloads::Role::{Busy, Intermittent, Limited};
+use super::workloads::{Role, Service};
 use crate::harness::caller::Connection;
 use crate::harness::workload::Protocol;
 
 /// Twice the longest fault.
 const GIVE_UP: Duration = Duration::from_secs(100);
 /// A caller that was held up makes up for this much lost time, as fast as it is answered.
-const MAX_ARREARS: Duration = Duration::from_secs(10);
+const MAX_CATCH_UP: Duration = Duration::from_secs(10);
 const MAX_SENDS: usize = 3;
 
-struct Habit {
-    site: Role,
+struct Pattern {
+    service: Role,
     callers: usize,
     kinds: &'static [Kind],
     /// Milliseconds from the start of one call to that of the next.
@@ -42,16 +42,22 @@ struct Habit {
 const EVERY_KIND: &[Kind] = &[Get, SlowGet, Post, SlowPost, Upload, Grpc, GrpcStream, WebSocket];
 
 /// About 1,200 calls a second, from enough callers that a slow machine can batch its work.
-const HABITS: [Habit; 9] = [
-    Habit { site: Busy, callers: 128, kinds: &[Get, Post], gap: 0..270, reuse: 500 },
-    Habit { site: Busy, callers: 4, kinds: &[SlowGet, SlowPost], gap: 0..200, reuse: 100 },
-    Habit { site: Busy, callers: 1, kinds: &[Get, Post, Upload], gap: 0..200, reuse: 1 },
-    Habit { site: Busy, callers: 16, kinds: &[Grpc], gap: 0..270, reuse: 500 },
-    Habit { site: Busy, callers: 4, kinds: &[GrpcStream], gap: 400..800, reuse: 20 },
-    Habit { site: Busy, callers: 8, kinds: &[WebSocket], gap: 500..1000, reuse: 1 },
-    Habit { site: Limited, callers: 6, kinds: &[Get, Post, SlowPost], gap: 0..200, reuse: 100 },
-    Habit { site: Limited, callers: 4, kinds: EVERY_KIND, gap: 0..500, reuse: 20 },
-    Habit { site: Napping, callers: 1, kinds: EVERY_KIND, gap: 3000..7000, reuse: 1 },
+const PATTERNS: [Pattern; 9] = [
+    Pattern { service: Busy, callers: 128, kinds: &[Get, Post], gap: 0..270, reuse: 500 },
+    Pattern { service: Busy, callers: 4, kinds: &[SlowGet, SlowPost], gap: 0..200, reuse: 100 },
+    Pattern { service: Busy, callers: 1, kinds: &[Get, Post, Upload], gap: 0..200, reuse: 1 },
+    Pattern { service: Busy, callers: 16, kinds: &[Grpc], gap: 0..270, reuse: 500 },
+    Pattern { service: Busy, callers: 4, kinds: &[GrpcStream], gap: 400..800, reuse: 20 },
+    Pattern { service: Busy, callers: 8, kinds: &[WebSocket], gap: 500..1000, reuse: 1 },
+    Pattern {
+        service: Limited,
+        callers: 6,
+        kinds: &[Get, Post, SlowPost],
+        gap: 0..200,
+        reuse: 100,
+    },
+    Pattern { service: Limited, callers: 4, kinds: EVERY_KIND, gap: 0..500, reuse: 20 },
+    Pattern { service: Intermittent, callers: 1, kinds: EVERY_KIND, gap: 3000..7000, reuse: 1 },
 ];
 
 pub struct Callers {
@@ -60,7 +66,7 @@ pub struct Callers {
 }
 
 struct Caller {
-    habit: &'static Habit,
+    pattern: &'static Pattern,
     http: SocketAddr,
     grpc: SocketAddr,
     rng: Rng,
@@ -69,14 +75,15 @@ struct Caller {
 }
 
 impl Callers {
-    pub fn start(sites: &[Site], rng: &mut Rng) -> Self {
+    pub fn start(services: &[Service], rng: &mut Rng) -> Self {
         let stop = CancellationToken::new();
-        let habits = HABITS.iter().flat_map(|habit| std::iter::repeat_n(habit, habit.callers));
-        let callers = habits.map(|habit| {
-            let site = sites.iter().find(|site| site.role == habit.site).unwrap();
-            let (http, grpc) = (site.front(Protocol::Http1), site.front(Protocol::H2c));
+        let habits =
+            PATTERNS.iter().flat_map(|pattern| std::iter::repeat_n(pattern, pattern.callers));
+        let callers = habits.map(|pattern| {
+            let service = services.iter().find(|service| service.role == pattern.service).unwrap();
+            let (http, grpc) = (service.front(Protocol::Http1), service.front(Protocol::H2c));
             let source = ([0; 4], 0).into();
-            Caller { habit, http, grpc, rng: rng.fork(), source, kept: None }.run(stop.clone())
+            Caller { pattern, http, grpc, rng: rng.fork(), source, kept: None }.run(stop.clone())
         });
         Self { callers: callers.collect(), stop }
     }
@@ -91,7 +98,7 @@ impl Callers {
 impl Caller {
     async fn run(mut self, stop: CancellationToken) -> Vec<Call> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let Habit { site, kinds, gap, reuse, .. } = self.habit;
+        let Pattern { service, kinds, gap, reuse, .. } = self.pattern;
         let (mut calls, mut due) = (Vec::new(), Instant::now());
         while !stop.is_cancelled() {
             let (id, kind) = (IDS.fetch_add(1, Relaxed), *self.rng.choice(*kinds).unwrap());
@@ -102,10 +109,10 @@ impl Caller {
                 self.kept = None;
             }
             let open = began..SystemTime::now();
-            calls.push(Call { id, site: *site, kind, source: self.source, open, outcome });
+            calls.push(Call { id, service: *service, kind, source: self.source, open, outcome });
 
             due += Duration::from_millis(self.rng.u64(gap.clone()));
-            due = due.max(Instant::now() - MAX_ARREARS);
+            due = due.max(Instant::now() - MAX_CATCH_UP);
             stop.run_until_cancelled(sleep_until(due)).await;
         }
         calls
@@ -116,7 +123,7 @@ impl Caller {
         let mut kept = self.kept.take().filter(|(speaks, _)| *speaks == protocol);
         if kind == WebSocket {
             drop(kept);
-            return call::converse(self.dial(protocol).await?, id).await;
+            return call::exchange_messages(self.dial(protocol).await?, id).await;
         }
         for _ in 0..MAX_SENDS {
             let mut connection = match kept.take() {

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::node::Process;
-use super::record::{self, Harm, PodId, Record, Strike};
-use super::site::{Role, Site};
+use super::record::{self, Disruption, Effect, PodId, Record};
+use super::workloads::{Role, Service};
 use crate::harness::eventually;
 use crate::harness::namespace::Namespace;
 use crate::install::support::release::{Release, Replica};
@@ -45,8 +45,8 @@ impl Fault {
     ];
 }
 
-pub struct Stage {
-    pub sites: [Site; 3],
+pub struct FaultInjector {
+    pub services: [Service; 3],
     /// The replica that no round restarts, so that its levels can be compared.
     pub spared: Process,
     spared_name: String,
@@ -61,80 +61,83 @@ struct Victim<'a> {
     process: Process,
 }
 
-impl Stage {
+impl FaultInjector {
     pub async fn set() -> Self {
         let release = Release::install_with(values("first")).await;
-        let open = |role| Site::open(&release, role);
-        let sites = tokio::join!(open(Role::Busy), open(Role::Limited), open(Role::Napping));
-        let sites = <[Site; 3]>::from(sites);
-        join_all(sites.iter().map(|site| site.shop.until_replicas(0))).await;
+        let open = |role| Service::open(&release, role);
+        let services =
+            tokio::join!(open(Role::Busy), open(Role::Limited), open(Role::Intermittent));
+        let services = <[Service; 3]>::from(services);
+        join_all(services.iter().map(|service| service.shop.until_replicas(0))).await;
         let (_, Replica { name, .. }) = release.leader_and_follower().await;
         let spared = process_of(&release.namespace, &name).await;
-        Self { sites, spared, spared_name: name, release }
+        Self { services, spared, spared_name: name, release }
     }
 
     /// Waits until every replica is in every front, and every pod under steady load has some.
-    pub async fn until_whole(&self) {
+    pub async fn until_recovered(&self) {
         let replicas = eventually("every replica to run", async || {
             Some(self.release.replicas().await).filter(|replicas| replicas.len() == REPLICAS)
         })
         .await;
-        for site in &self.sites {
+        for service in &self.services {
             let addresses = replicas.iter().map(|replica| replica.ip);
-            shop::until_front_leads_to(&site.shop.namespace, addresses).await;
+            shop::until_front_leads_to(&service.shop.namespace, addresses).await;
         }
-        join_all(self.loaded().map(|site| site.until_served_by(site.role.pods()))).await;
+        join_all(self.loaded().map(|service| service.until_served_by(service.role.pods()))).await;
     }
 
-    pub async fn inflict(&self, fault: Fault, rng: &mut Rng, record: &mut Record) {
+    pub async fn inject(&self, fault: Fault, rng: &mut Rng, record: &mut Record) {
         let began = SystemTime::now();
-        let site = self.loaded().nth(rng.usize(..2)).unwrap();
-        let strike = match fault {
+        let service = self.loaded().nth(rng.usize(..2)).unwrap();
+        let disruption = match fault {
             Fault::RollOut => self.roll_out().await,
-            Fault::ScaleOutAndIn => scale_out_and_in(site).await,
-            Fault::KillPod => Some(Victim::among(site, rng).await.kill().await),
-            Fault::ForceDeletePod => Some(Victim::among(site, rng).await.force_delete().await),
-            Fault::BlackHole => Some(Victim::among(site, rng).await.cut_off(rng).await),
+            Fault::ScaleOutAndIn => scale_out_and_in(service).await,
+            Fault::KillPod => Some(Victim::among(service, rng).await.kill().await),
+            Fault::ForceDeletePod => Some(Victim::among(service, rng).await.force_delete().await),
+            Fault::BlackHole => Some(Victim::among(service, rng).await.cut_off(rng).await),
             Fault::RestartReplica => self.restart_replica(rng).await,
             Fault::KillReplica => Some(self.kill_replica(rng).await),
             Fault::FreezeLeader => self.freeze_leader(rng).await,
-            Fault::FreezeApiServer => Some(freeze_api_server(site, rng).await),
+            Fault::FreezeApiServer => Some(freeze_api_server(service, rng).await),
             Fault::UpgradeEverything => self.upgrade_everything().await,
         };
-        self.until_whole().await;
+        self.until_recovered().await;
         let span = began..SystemTime::now();
-        let harm = strike.as_ref().map(|strike| format!(": {strike}")).unwrap_or_default();
-        println!("  {fault:?} {}{harm}", record::show(&span));
-        record.strikes.extend(strike);
+        let effect =
+            disruption.as_ref().map(|disruption| format!(": {disruption}")).unwrap_or_default();
+        println!("  {fault:?} {}{effect}", record::show(&span));
+        record.disruptions.extend(disruption);
         record.faults.push((fault, span));
     }
 
-    fn loaded(&self) -> impl Iterator<Item = &Site> {
-        self.sites.iter().filter(|site| site.role != Role::Napping)
+    fn loaded(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().filter(|service| service.role != Role::Intermittent)
     }
 
-    async fn roll_out(&self) -> Option<Strike> {
-        join_all(self.loaded().map(async |site| {
-            let old = site.serving();
-            site.shop.namespace.kubectl("rollout restart deployment/app").await;
-            site.until_gone(&old).await;
+    async fn roll_out(&self) -> Option<Disruption> {
+        join_all(self.loaded().map(async |service| {
+            let old = service.serving();
+            service.shop.namespace.kubectl("rollout restart deployment/app").await;
+            service.until_gone(&old).await;
         }))
         .await;
         None
     }
 
-    async fn restart_replica(&self, rng: &mut Rng) -> Option<Strike> {
+    async fn restart_replica(&self, rng: &mut Rng) -> Option<Disruption> {
         let old = self.replica_to_end(rng).await;
         self.release.namespace.kubectl(&format!("delete pod/{}", old.name)).await;
         None
     }
 
     /// The kubelet starts it again in the same pod.
-    async fn kill_replica(&self, rng: &mut Rng) -> Strike {
+    async fn kill_replica(&self, rng: &mut Rng) -> Disruption {
         let replica = self.replica_to_end(rng).await;
-        let doors = join_all(self.sites.iter().map(|site| site.shop.front_at(&replica))).await;
+        let doors =
+            join_all(self.services.iter().map(|service| service.shop.front_at(&replica))).await;
         let process = process_of(&self.release.namespace, &replica.name).await;
-        strike(Harm::ReplicaKilled(replica.ip), async {
+        disruption(Effect::ReplicaKilled(replica.ip), async {
             process.kill().await;
             join_all(doors.into_iter().map(shop::until_connectable)).await;
         })
@@ -142,14 +145,14 @@ impl Stage {
     }
 
     /// For longer than a failover takes.
-    async fn freeze_leader(&self, rng: &mut Rng) -> Option<Strike> {
+    async fn freeze_leader(&self, rng: &mut Rng) -> Option<Disruption> {
         let leader = self.leader().await;
         let _frozen = process_of(&self.release.namespace, &leader.name).await.freeze();
         sleep(Duration::from_secs(rng.u64(11..15))).await;
         None
     }
 
-    async fn upgrade_everything(&self) -> Option<Strike> {
+    async fn upgrade_everything(&self) -> Option<Disruption> {
         let old = self.release.replicas().await;
         tokio::join!(self.release.upgrade(values("next")), self.roll_out());
         self.release.until_gone(&old).await;
@@ -180,38 +183,39 @@ fn values(version: &str) -> Value {
     json!({"replicas": REPLICAS, "resources": resources, "podAnnotations": {"version": version}})
 }
 
-async fn scale_out_and_in(site: &Site) -> Option<Strike> {
-    for count in [site.role.pods() + 2, site.role.pods()] {
-        site.shop.namespace.kubectl(&format!("scale deployment/app --replicas {count}")).await;
-        site.until_served_by(count).await;
+async fn scale_out_and_in(service: &Service) -> Option<Disruption> {
+    for count in [service.role.pods() + 2, service.role.pods()] {
+        service.shop.namespace.kubectl(&format!("scale deployment/app --replicas {count}")).await;
+        service.until_served_by(count).await;
     }
     None
 }
 
 /// Halfway through, a pod dies, and nobody can tell wakegate.
-async fn freeze_api_server(site: &Site, rng: &mut Rng) -> Strike {
-    let victim = Victim::among(site, rng).await;
+async fn freeze_api_server(service: &Service, rng: &mut Rng) -> Disruption {
+    let victim = Victim::among(service, rng).await;
     let half = Duration::from_secs(rng.u64(6..25));
     let _frozen = Process::api_server().await.freeze();
     sleep(half).await;
-    let strike = victim.kill().await;
+    let disruption = victim.kill().await;
     sleep(half).await;
-    strike
+    disruption
 }
 
 impl<'a> Victim<'a> {
-    async fn among(site: &'a Site, rng: &mut Rng) -> Self {
-        let ((id, name), namespace) = (rng.choice(site.serving()).unwrap(), &site.shop.namespace);
+    async fn among(service: &'a Service, rng: &mut Rng) -> Self {
+        let ((id, name), namespace) =
+            (rng.choice(service.serving()).unwrap(), &service.shop.namespace);
         Self { id, process: process_of(namespace, &name).await, name, namespace }
     }
 
-    async fn kill(self) -> Strike {
-        strike(Harm::PodKilled(self.id), self.process.kill()).await
+    async fn kill(self) -> Disruption {
+        disruption(Effect::PodKilled(self.id), self.process.kill()).await
     }
 
     /// The kubelet leaves the process two seconds after its SIGTERM.
-    async fn force_delete(self) -> Strike {
-        strike(Harm::PodKilled(self.id), async {
+    async fn force_delete(self) -> Disruption {
+        disruption(Effect::PodKilled(self.id), async {
             self.namespace.kubectl(&format!("delete pod/{} --force", self.name)).await;
             self.process.until_gone().await;
         })
@@ -220,7 +224,7 @@ impl<'a> Victim<'a> {
 
     /// Only the node still reaches it. So the journal goes on, and Kubernetes goes on calling the
     /// pod ready, as it does when a node is lost.
-    async fn cut_off(self, rng: &mut Rng) -> Strike {
+    async fn cut_off(self, rng: &mut Rng) -> Disruption {
         let pod = self.namespace.get(&format!("pod/{}", self.name)).await;
         let node = ip(&pod["status"]["hostIP"]);
         let nft = async |rules: &str| {
@@ -233,7 +237,7 @@ impl<'a> Victim<'a> {
             )
         };
         let (input, output) = (chain("input", "saddr"), chain("output", "daddr"));
-        strike(Harm::PodCutOff(self.id), async {
+        disruption(Effect::PodCutOff(self.id), async {
             nft(&format!("add table ip hole ; {input} ; {output}")).await;
             sleep(Duration::from_secs(rng.u64(12..20))).await;
             nft("delete table ip hole").await;
@@ -242,10 +246,10 @@ impl<'a> Victim<'a> {
     }
 }
 
-async fn strike(harm: Harm, deed: impl Future<Output = ()>) -> Strike {
+async fn disrupt(effect: Effect, action: impl Future<Output = ()>) -> Disruption {
     let began = SystemTime::now();
-    deed.await;
-    Strike { harm, span: began..SystemTime::now() }
+    action.await;
+    Disruption { effect, span: began..SystemTime::now() }
 }
 
 async fn process_of(namespace: &Namespace, pod: &str) -> Process {

@@ -6,11 +6,11 @@ mod audit;
 mod call;
 mod callers;
 mod faults;
-mod levels;
 mod node;
 mod record;
 mod report;
-mod site;
+mod usage;
+mod workloads;
 
 use std::time::{Duration, Instant};
 
@@ -19,11 +19,11 @@ use futures_util::future::join_all;
 
 use self::audit::Verdict;
 use self::callers::Callers;
-use self::faults::{Fault, Stage};
-use self::levels::Level;
+use self::faults::{Fault, FaultInjector};
 use self::node::Dials;
 use self::record::Record;
-use self::site::Site;
+use self::usage::Usage;
+use self::workloads::Service;
 use crate::harness::{from_run_script, measured};
 
 /// Twenty minutes make a million.
@@ -36,18 +36,21 @@ async fn every_request_is_accounted_for() {
     let length = Duration::from_mins(minutes.into());
     let enough = (minutes * REQUESTS_PER_MINUTE) as usize;
 
-    let (dials, stage) = (Dials::trace().await, Stage::set().await);
-    let mut soak = Soak { stage, dials, rng: Rng::with_seed(seed), record: Record::default() };
-    let (unused, mut rests) = (Level::of(soak.stage.spared), Vec::new());
+    let (dials, injector) = (Dials::trace().await, FaultInjector::set().await);
+    let mut soak = Soak { injector, dials, rng: Rng::with_seed(seed), record: Record::default() };
+    let (unused, mut rests) = (Usage::of(soak.injector.spared), Vec::new());
     let began = Instant::now();
     loop {
         let mut faults = Fault::ROUND;
         soak.rng.shuffle(&mut faults);
-        let breaches = soak.round(&faults).await.breaches;
-        let rest = Level::at_rest(soak.stage.spared, unused).await;
+        let violations = soak.round(&faults).await.violations;
+        let rest = Usage::at_rest(soak.injector.spared, unused).await;
         rests.push(rest);
         let (elapsed, requests) = (began.elapsed(), soak.record.calls.len());
-        println!("{elapsed:.0?}: {requests} requests; {rest:?}; {}", report::breaches(&breaches));
+        println!(
+            "{elapsed:.0?}: {requests} requests; {rest:?}; {}",
+            report::violations(&violations)
+        );
         // A slow machine gets up to twice the time to make its requests.
         if elapsed >= length && (requests >= enough || elapsed >= length * 2) {
             break;
@@ -55,38 +58,38 @@ async fn every_request_is_accounted_for() {
     }
     // Last, because it ends the process whose levels are compared.
     let mut verdict = soak.round(&[Fault::UpgradeEverything]).await;
-    verdict.breaches.extend(levels::leaks(unused, &rests));
+    verdict.violations.extend(usage::leaks(unused, &rests));
 
     measured(format!("seed {seed}: {} rounds in {:.0?}", rests.len(), began.elapsed()));
     report::print(&soak.record, &verdict);
-    levels::print(unused, &rests);
-    assert!(verdict.breaches.is_empty(), "{}", report::breaches(&verdict.breaches));
+    usage::print(unused, &rests);
+    assert!(verdict.violations.is_empty(), "{}", report::violations(&verdict.violations));
     assert!(soak.record.calls.len() >= enough, "this machine is too slow for {enough} requests");
 }
 
 struct Soak {
-    stage: Stage,
+    injector: FaultInjector,
     dials: Dials,
     rng: Rng,
     record: Record,
 }
 
 impl Soak {
-    /// Wakes every workload with the full load, inflicts the faults in turn, and lets all sleep
+    /// Wakes every workload with the full load, injects the faults in turn, and lets all sleep
     /// again. The verdict covers the earlier rounds too.
     async fn round(&mut self, faults: &[Fault]) -> Verdict {
-        let Self { stage, dials, rng, record } = self;
-        let callers = Callers::start(&stage.sites, rng);
-        stage.until_whole().await;
+        let Self { injector, dials, rng, record } = self;
+        let callers = Callers::start(&injector.services, rng);
+        injector.until_recovered().await;
         for fault in faults {
             // So that a fault meets the callers and wakegate's timers at any point of their cycles.
             tokio::time::sleep(Duration::from_millis(rng.u64(500..2500))).await;
-            stage.inflict(*fault, &mut rng.fork(), record).await;
+            injector.inject(*fault, &mut rng.fork(), record).await;
         }
         record.calls.extend(callers.stop().await);
-        join_all(stage.sites.iter().map(|site| site.shop.until_replicas(0))).await;
+        join_all(injector.services.iter().map(|service| service.shop.until_replicas(0))).await;
 
-        record.pods = stage.sites.iter().flat_map(Site::pods).collect();
+        record.pods = injector.services.iter().flat_map(Service::pods).collect();
         record.dialed = dials.destinations().await;
         audit::audit(record)
     }

@@ -59,7 +59,7 @@ impl Process {
         self.until_gone().await;
     }
 
-    /// Looks often, because the time until then excuses failures.
+    /// Looks often, because the time until then explains failures.
     pub async fn until_gone(self) {
         in_time("a process to go", async {
             while self.directory().exists() {

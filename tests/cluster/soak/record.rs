@@ -10,24 +10,24 @@ use std::time::{Duration, SystemTime};
 
 use super::call::{Failure, Kind};
 use super::faults::Fault;
-use super::site::Role;
+use super::workloads::Role;
 
 pub type Span = Range<SystemTime>;
 
 #[derive(Default)]
 pub struct Record {
     pub calls: Vec<Call>,
-    pub pods: Vec<PodLife>,
+    pub pods: Vec<PodRecord>,
     /// The replica that kube-proxy chose for each connection, by the connection's source.
     pub dialed: HashMap<SocketAddr, IpAddr>,
-    pub strikes: Vec<Strike>,
+    pub disruptions: Vec<Disruption>,
     /// From each fault's start until everything was whole again.
     pub faults: Vec<(Fault, Span)>,
 }
 
 pub struct Call {
     pub id: u64,
-    pub site: Role,
+    pub service: Role,
     pub kind: Kind,
     /// Of the last connection that it was tried on.
     pub source: SocketAddr,
@@ -38,11 +38,11 @@ pub struct Call {
 /// One process of the app: a container that is restarted counts again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PodId {
-    pub site: Role,
+    pub service: Role,
     pub index: usize,
 }
 
-pub struct PodLife {
+pub struct PodRecord {
     pub id: PodId,
     /// The calls that it began to execute.
     pub executed: Vec<u64>,
@@ -50,13 +50,13 @@ pub struct PodLife {
 }
 
 /// Harm that was done to one process, and that may cost requests.
-pub struct Strike {
-    pub harm: Harm,
+pub struct Disruption {
+    pub effect: Effect,
     pub span: Span,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Harm {
+pub enum Effect {
     /// Lasts until a new process listens at that address.
     ReplicaKilled(IpAddr),
     /// Lasts until the process is gone.
@@ -73,15 +73,15 @@ impl Call {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, site, kind, open, outcome, .. } = self;
-        write!(f, "{kind:?} {id} to {site:?} {}", show(open))?;
+        let Self { id, service, kind, open, outcome, .. } = self;
+        write!(f, "{kind:?} {id} to {service:?} {}", show(open))?;
         outcome.as_ref().err().map_or(Ok(()), |failure| write!(f, " ({failure})"))
     }
 }
 
-impl fmt::Display for Strike {
+impl fmt::Display for Disruption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.harm, show(&self.span))
+        write!(f, "{:?} {}", self.effect, show(&self.span))
     }
 }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::audit::Verdict;
 use super::faults::Fault;
 use super::record::{self, Record};
-use super::site::Role;
+use super::workloads::Role;
 use crate::harness::measured;
 
-const MAX_BREACHES_SHOWN: usize = 50;
+const MAX_VIOLATIONS_SHOWN: usize = 50;
 
 pub fn print(record: &Record, verdict: &Verdict) {
     let mut kinds = BTreeMap::<_, usize>::new();
@@ -18,9 +18,9 @@ pub fn print(record: &Record, verdict: &Verdict) {
     }
     measured(format!("{} requests: {kinds:?}", record.calls.len()));
     let failed = record.calls.iter().filter(|call| call.outcome.is_err()).count();
-    measured(format!("{failed} failed; excused: {:?}", verdict.excused));
+    measured(format!("{failed} failed; explained: {:?}", verdict.explained));
     measured(format!("{} idempotent requests were executed again", verdict.repeated));
-    let naps = record.pods.iter().filter(|pod| pod.id.site == Role::Napping).count();
+    let naps = record.pods.iter().filter(|pod| pod.id.service == Role::Intermittent).count();
     measured(format!("{} pods, {naps} of them for the service that naps", record.pods.len()));
     for (fault, Cost { times, failed, slowest, slowest_limited }) in costs(record) {
         measured(format!(
@@ -50,17 +50,18 @@ fn costs(record: &Record) -> BTreeMap<Fault, Cost> {
         let Some((fault, _)) = first else { continue };
         let cost = costs.entry(*fault).or_default();
         cost.failed += usize::from(call.outcome.is_err());
-        let slowest = match call.site {
+        let slowest = match call.service {
             Role::Busy => &mut cost.slowest,
             Role::Limited => &mut cost.slowest_limited,
-            Role::Napping => continue,
+            Role::Intermittent => continue,
         };
         *slowest = record::length(&call.open).max(*slowest);
     }
     costs
 }
 
-pub fn breaches(breaches: &[String]) -> String {
-    let shown = breaches.iter().take(MAX_BREACHES_SHOWN).flat_map(|breach| ["\n", breach]);
-    format!("{} breaches{}", breaches.len(), shown.collect::<String>())
+pub fn violations(violations: &[String]) -> String {
+    let shown =
+        violations.iter().take(MAX_VIOLATIONS_SHOWN).flat_map(|violation| ["\n", violation]);
+    format!("{} violations{}", violations.len(), shown.collect::<String>())
 }

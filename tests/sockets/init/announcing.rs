@@ -34,7 +34,7 @@ async fn it_posts_the_token_after_the_child_has_started() {
 }
 
 #[tokio::test]
-async fn passing_failures_are_retried_in_silence() {
+async fn transient_failures_are_retried_without_a_log_line() {
     let gate = Server::plain();
     let init = announcing(Plan::script(OBEYS), &gate).started().await;
     gate.call().await.answer(429, "slow down").await;
@@ -57,7 +57,7 @@ async fn a_refusal_is_final_and_gives_one_harmless_line() {
 }
 
 #[tokio::test]
-async fn it_gives_up_on_a_replica_that_is_away_or_mute() {
+async fn it_gives_up_on_a_replica_that_is_down_or_silent() {
     let (away, mute) = (Server::plain(), Server::plain());
     mute.listen();
     let inits = [&away, &mute].map(|gate| announcing(Plan::script(OBEYS), gate).spawn());

@@ -3,7 +3,8 @@
 use super::support::*;
 use crate::support::*;
 
-const STUBBORN: &str = "trap 'echo terminated' TERM; echo started; while :; do read line; done";
+const IGNORES_SIGTERM: &str =
+    "trap 'echo terminated' TERM; echo started; while :; do read line; done";
 
 #[tokio::test]
 async fn the_death_of_any_dependency_gives_term_and_the_childs_own_status() {
@@ -21,7 +22,10 @@ async fn the_death_of_any_dependency_gives_term_and_the_childs_own_status() {
 async fn a_child_that_stays_is_killed_after_the_grace_period_and_no_sooner() {
     let graveyard = Graveyard::new();
     let sidecar = |name, grace| {
-        graveyard.container(name, STUBBORN).dies_with("main").env("KUBEXIT_GRACE_PERIOD", grace)
+        graveyard
+            .container(name, IGNORES_SIGTERM)
+            .dies_with("main")
+            .env("KUBEXIT_GRACE_PERIOD", grace)
     };
     let brief = sidecar("brief", "+0.5s").started().await;
     let endless = sidecar("endless", "never").started().await;

@@ -4,7 +4,7 @@ mod announcing;
 mod birth;
 mod command_line;
 mod deaths;
-mod orderings;
+mod races;
 mod restarts;
 mod server;
 mod signals;

@@ -16,7 +16,7 @@ async fn the_old_tombstone_goes_before_the_wait_for_birth() {
 }
 
 #[tokio::test]
-async fn each_death_is_acted_on_once_also_one_from_between_two_lives() {
+async fn each_death_is_acted_on_once_also_one_from_between_two_runs() {
     let graveyard = Graveyard::new();
     let sidecar = || graveyard.container("sidecar", OBEYS).dies_with("main, other");
     graveyard.write("main", DEAD);
@@ -53,7 +53,7 @@ async fn a_ring_of_dependencies_comes_back_in_any_order() {
 }
 
 #[tokio::test]
-async fn a_slow_partners_death_does_not_end_the_next_life() {
+async fn a_slow_partners_death_does_not_end_the_next_run() {
     let graveyard = Graveyard::new();
     let main = || graveyard.container("main", OBEYS).dies_with("slow").started();
     let first_life = main().await;
@@ -85,7 +85,7 @@ async fn a_death_is_noticed_even_if_a_restart_has_covered_it_up() {
 }
 
 #[tokio::test]
-async fn a_life_under_kubexit_has_acted_on_the_deaths_before_its_own() {
+async fn a_run_under_kubexit_has_acted_on_the_deaths_before_its_own() {
     let graveyard = Graveyard::new();
     graveyard.write("main", DEAD);
     graveyard.write("later", DEAD.replace("2020", "2021"));

@@ -1,4 +1,4 @@
-//! A stand-in for Knative's autoscaler. It reads reports byte by byte, with no code of wakegate's.
+//! A fake of Knative's autoscaler. It reads reports byte by byte, with no code of wakegate's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 #[tokio::test]

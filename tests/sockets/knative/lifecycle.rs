@@ -4,7 +4,7 @@ use futures_util::stream;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Keeps `deploy/knative/` in step with what the activator does.
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 const RBAC: &str = include_str!("../../../deploy/knative/rbac.yaml");
@@ -17,7 +17,7 @@ fn has(list: &Value, item: &str) -> bool {
 }
 
 #[tokio::test]
-async fn the_added_rights_cover_every_call_of_an_activators_life() {
+async fn the_added_rights_cover_every_call_that_an_activator_makes() {
     let (serving, pod, patch) = (Serving::start(), Pod::listening(), container(PATCH));
     assert_eq!(patch["args"], json!(["knative"]));
     let shop = serving.revision("shop", json!({"containerConcurrency": 1}));

@@ -1,12 +1,12 @@
-//! `wakegate knative`, against stand-ins for the parts of Knative Serving that it talks to.
+//! `wakegate knative`, against fakes of the parts of Knative Serving that it talks to.
 
 mod autoscaler;
 mod concurrency;
+mod fixture;
 mod lifecycle;
 mod manifests;
+mod pod_watch;
 mod pods;
 mod reports;
 mod requests;
-mod scene;
-mod scouting;
 mod timeouts;

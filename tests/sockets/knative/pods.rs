@@ -1,6 +1,6 @@
 //! Which of a revision's pods are probed, and which get requests.
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 #[tokio::test]

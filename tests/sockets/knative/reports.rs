@@ -1,6 +1,6 @@
 //! What the autoscaler is told, and what happens while it is away.
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 #[tokio::test]

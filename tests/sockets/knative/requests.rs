@@ -1,6 +1,6 @@
 //! What the activator answers by itself, how it finds a revision, and what it passes on.
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 #[tokio::test]

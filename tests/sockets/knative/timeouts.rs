@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hyper::body::Frame;
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 const TIMEOUTS: [&str; 3] = ["timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds"];

@@ -13,7 +13,7 @@ pub const NAMESPACE: &str = "team-a";
 /// The host of the app called `shop`, which requests go to unless they name another.
 pub const HOST: &str = "shop.test";
 
-/// The usual scene: a cluster with one app, `shop`, and a wakegate that is ready to serve it.
+/// The usual fixture: a cluster with one app, `shop`, and a wakegate that is ready to serve it.
 pub async fn serve(spec: Value, pods: impl IntoIterator<Item = Listed>) -> (App, Wakegate) {
     serve_with(&[], spec, pods).await
 }

@@ -27,7 +27,7 @@ pub use self::client::{Call, Connection, Pending, Protocol, Streaming, piped};
 pub use self::fleet::{FRONT, INSTALL, Replica, fronted};
 pub use self::host::Host;
 pub use self::manifest::{Listed, timestamp};
-pub use self::pod::{Pod, Quirks};
+pub use self::pod::{Pod, ServerOptions};
 pub use self::process::{BINARY, Launch, Signal, Wakegate};
 pub use self::wait::{A_WHILE, eventually, eventually_within, millis, secs, throughout, within};
 pub use self::websocket::WebSocket;

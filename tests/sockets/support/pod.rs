@@ -20,11 +20,11 @@ use super::site::{Probe, Site};
 use super::wait::eventually;
 use super::wire::Wire;
 
-const ROOMY_BACKLOG: u32 = 1024;
+const DEFAULT_BACKLOG: u32 = 1024;
 
-/// The ways in which a pod's server can be awkward.
+/// Limits of a pod's server.
 #[derive(Clone, Copy, Default)]
-pub struct Quirks {
+pub struct ServerOptions {
     pub backlog: Option<u32>,
     pub max_streams: Option<u32>,
     /// Shuts each connection down gracefully (GOAWAY, for HTTP/2) after this many requests.
@@ -68,26 +68,26 @@ impl Pod {
         F: Future<Output = ()> + Send + 'static,
     {
         let pod = Self::new();
-        pod.host.serve(ROOMY_BACKLOG, move |stream| script(Wire::new(stream)));
+        pod.host.serve(DEFAULT_BACKLOG, move |stream| script(Wire::new(stream)));
         pod
     }
 
     /// A pod whose connections the test accepts and drives itself.
     pub fn manual() -> (Self, tokio::net::TcpListener) {
         let pod = Self::new();
-        let listener = pod.host.bind(ROOMY_BACKLOG);
+        let listener = pod.host.bind(DEFAULT_BACKLOG);
         (pod, listener)
     }
 
     pub fn listen(&self) {
-        self.listen_with(Quirks::default());
+        self.listen_with(ServerOptions::default());
     }
 
-    pub fn listen_with(&self, quirks: Quirks) {
+    pub fn listen_with(&self, options: ServerOptions) {
         let (name, site) = (self.name.clone(), self.site.clone());
-        let backlog = quirks.backlog.unwrap_or(ROOMY_BACKLOG);
+        let backlog = options.backlog.unwrap_or(DEFAULT_BACKLOG);
         self.host
-            .serve(backlog, move |stream| serve_site(stream, name.clone(), site.clone(), quirks));
+            .serve(backlog, move |stream| serve_site(stream, name.clone(), site.clone(), options));
     }
 
     /// Listens with a self-signed certificate for some other name, which the kubelet accepts.
@@ -106,11 +106,11 @@ impl Pod {
             config.with_single_cert(vec![identity.cert.into()], key).unwrap(),
         ));
         let (name, site) = (self.name.clone(), self.site.clone());
-        self.host.serve(ROOMY_BACKLOG, move |stream| {
+        self.host.serve(DEFAULT_BACKLOG, move |stream| {
             let (handshake, name, site) = (acceptor.accept(stream), name.clone(), site.clone());
             async move {
                 if let Ok(stream) = handshake.await {
-                    serve_site(stream, name, site, Quirks::default()).await;
+                    serve_site(stream, name, site, ServerOptions::default()).await;
                 }
             }
         });
@@ -171,13 +171,13 @@ impl Pod {
     }
 }
 
-async fn serve_site<T>(io: T, name: String, site: Arc<Site>, quirks: Quirks)
+async fn serve_site<T>(io: T, name: String, site: Arc<Site>, options: ServerOptions)
 where
     T: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     let (count, spent) = (AtomicUsize::new(0), CancellationToken::new());
     let service = service_fn(|request| {
-        if Some(count.fetch_add(1, SeqCst) + 1) == quirks.requests_per_connection {
+        if Some(count.fetch_add(1, SeqCst) + 1) == options.requests_per_connection {
             spent.cancel();
         }
         let (name, site) = (name.clone(), site.clone());
@@ -185,7 +185,7 @@ where
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().max_headers(1000);
-    builder.http2().max_concurrent_streams(quirks.max_streams);
+    builder.http2().max_concurrent_streams(options.max_streams);
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
     if spent.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();

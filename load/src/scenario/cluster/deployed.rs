@@ -8,19 +8,19 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Environment;
 use super::logs::Logs;
 use super::manifests::Kind;
 use super::namespace::{Namespace, call};
 use crate::generator::Replicas;
 use crate::journal::Arrival;
 use crate::scenario::options::Workload;
-use crate::scenario::platform::{Change, Entrance, Platform};
+use crate::scenario::platform::{Change, Platform, Target};
 use crate::scenario::run_id::RunId;
 use crate::wait;
 
 /// Reasons for a waiting container that point to a fault in the image or its name.
-const HOPELESS: [&str; 5] = [
+const FATAL_REASONS: [&str; 5] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "InvalidImageName",
@@ -28,11 +28,11 @@ const HOPELESS: [&str; 5] = [
     "CrashLoopBackOff",
 ];
 
-const BREAKDOWN_PERIOD: Duration = Duration::from_secs(1);
+const FATAL_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Deployed<'a> {
     namespace: &'a Namespace,
-    site: &'a Site<'a>,
+    environment: &'a Environment<'a>,
     run: &'a RunId,
     replicas: u32,
     timeout: Duration,
@@ -43,18 +43,18 @@ impl<'a> Deployed<'a> {
     /// The caller removes the run from the namespace afterwards, even if this fails.
     pub async fn create(
         namespace: &'a Namespace,
-        site: &'a Site<'a>,
+        environment: &'a Environment<'a>,
         run: &'a RunId,
         workload: &Workload,
         timeout: Duration,
     ) -> Result<Self> {
         for kind in Kind::ALL {
-            let object = serde_json::from_value(kind.manifest(site, run, workload))?;
+            let object = serde_json::from_value(kind.manifest(environment, run, workload))?;
             let (api, params) = (namespace.objects(kind), PostParams::default());
             call(&format!("create the {kind:?}"), api.create(&params, &object)).await?;
         }
         let (replicas, logs) = (workload.replicas, Logs::default());
-        let deployed = Self { namespace, site, run, replicas, timeout, logs };
+        let deployed = Self { namespace, environment, run, replicas, timeout, logs };
         deployed.accepted().await?;
         deployed.settled(replicas, &[]).await?;
         Ok(deployed)
@@ -105,8 +105,11 @@ impl<'a> Deployed<'a> {
 }
 
 impl Platform for Deployed<'_> {
-    fn entrance(&self) -> Result<Entrance> {
-        Ok(Entrance { url: self.site.url.clone(), host: self.site.host(self.run).parse()? })
+    fn target(&self) -> Result<Target> {
+        Ok(Target {
+            url: self.environment.url.clone(),
+            host: self.environment.host(self.run).parse()?,
+        })
     }
 
     async fn replicas(&self) -> Result<Replicas> {
@@ -140,12 +143,12 @@ impl Platform for Deployed<'_> {
         }
     }
 
-    async fn breakdown(&self) -> anyhow::Error {
+    async fn fatal_error(&self) -> anyhow::Error {
         loop {
             if let Err(error) = ensure_startable(&self.pods().await.unwrap_or_default()) {
                 return error;
             }
-            tokio::time::sleep(BREAKDOWN_PERIOD).await;
+            tokio::time::sleep(FATAL_CHECK_PERIOD).await;
         }
     }
 }
@@ -166,16 +169,16 @@ fn count(pods: &[Pod]) -> Replicas {
 }
 
 fn ensure_startable(pods: &[Pod]) -> Result<()> {
-    match pods.iter().find_map(trouble) {
-        Some(trouble) => bail!("a pod cannot start: {trouble}"),
+    match pods.iter().find_map(problem) {
+        Some(problem) => bail!("a pod cannot start: {problem}"),
         None => Ok(()),
     }
 }
 
-fn trouble(pod: &Pod) -> Option<String> {
+fn problem(pod: &Pod) -> Option<String> {
     pod.status.as_ref()?.container_statuses.as_ref()?.iter().find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        let reason = waiting.reason.as_deref().filter(|reason| HOPELESS.contains(reason))?;
+        let reason = waiting.reason.as_deref().filter(|reason| FATAL_REASONS.contains(reason))?;
         Some(format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()))
     })
 }

@@ -3,7 +3,7 @@
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Environment;
 use crate::backend::HEALTH_PATH;
 use crate::scenario::options::Workload;
 use crate::scenario::run_id::{LABEL, RunId};
@@ -31,18 +31,18 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
     }
 
-    pub fn manifest(self, site: &Site, run: &RunId, workload: &Workload) -> Value {
+    pub fn manifest(self, environment: &Environment, run: &RunId, workload: &Workload) -> Value {
         let (name, labels) = (run.object_name(), json!({LABEL: run}));
         let spec = match self {
             Self::Deployment => json!({
                 "replicas": workload.replicas,
                 "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": pod(site, workload)},
+                "template": {"metadata": {"labels": labels}, "spec": pod(environment, workload)},
             }),
             Self::Service => json!({"selector": labels, "ports": [{"name": "http", "port": PORT}]}),
             Self::Activation => json!({
                 "service": name,
-                "hosts": [site.host(run)],
+                "hosts": [environment.host(run)],
                 "concurrency": workload.limit,
                 "queue": {"size": workload.queue_size},
                 "scale": {
@@ -57,8 +57,8 @@ impl Kind {
     }
 }
 
-/// Meets the restricted Pod Security Standard.
-fn pod(site: &Site, workload: &Workload) -> Value {
+/// The backend's pod spec, which meets the restricted Pod Security Standard.
+fn pod(environment: &Environment, workload: &Workload) -> Value {
     let listen = ["--bind=0.0.0.0".to_owned(), format!("--port={PORT}")];
     json!({
         "automountServiceAccountToken": false,
@@ -69,7 +69,7 @@ fn pod(site: &Site, workload: &Workload) -> Value {
         },
         "containers": [{
             "name": CONTAINER,
-            "image": site.image,
+            "image": environment.image,
             "imagePullPolicy": "IfNotPresent",
             "args": workload.backend_arguments.iter().chain(&listen).collect::<Vec<_>>(),
             "ports": [{"containerPort": PORT}],

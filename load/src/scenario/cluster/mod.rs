@@ -56,7 +56,7 @@ impl Access {
 }
 
 /// The flags of a run on a cluster, all present.
-pub struct Site<'a> {
+pub struct Environment<'a> {
     pub context: &'a str,
     url: &'a Uri,
     image: &'a str,
@@ -68,8 +68,8 @@ impl Options {
         self.context.is_some()
     }
 
-    pub fn site(&self) -> Option<Site<'_>> {
-        Some(Site {
+    pub fn environment(&self) -> Option<Environment<'_>> {
+        Some(Environment {
             context: self.context.as_ref()?,
             url: self.url.as_ref()?,
             image: self.image.as_ref()?,
@@ -78,7 +78,7 @@ impl Options {
     }
 }
 
-impl Site<'_> {
+impl Environment<'_> {
     fn host(&self, run: &RunId) -> String {
         format!("{}.{}", run.object_name(), self.domain)
     }

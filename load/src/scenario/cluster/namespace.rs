@@ -20,7 +20,7 @@ use crate::scenario::run_id::{LABEL, RunId};
 use crate::wait;
 
 const CALL_LIMIT: Duration = Duration::from_secs(20);
-/// Beyond the pods' grace period.
+/// How long a removal may take: beyond the pods' grace period.
 const REMOVAL_LIMIT: Duration = Duration::from_secs(90);
 
 /// A namespace's name. To the API an empty one would mean all namespaces.

@@ -25,7 +25,7 @@ impl Namespace {
         Ok(created)
     }
 
-    /// A new namespace takes no pod until a controller has given it a service account.
+    /// Waits for the service account, without which a new namespace takes no pod.
     pub async fn admits_pods(&self) -> Result<()> {
         let accounts = Api::<v1::ServiceAccount>::namespaced(self.client(), &self.name);
         wait::until("the namespace's service account", START_LIMIT, async || {
@@ -34,7 +34,7 @@ impl Namespace {
         .await
     }
 
-    /// Returns how many there were. The cluster empties them in its own time.
+    /// Deletes the run's namespaces and returns their number. It does not wait for them to go.
     pub async fn remove_namespaces(&self, run: &RunId) -> Result<usize> {
         let api = Api::<v1::Namespace>::all(self.client());
         let removing = async {

@@ -12,11 +12,11 @@ use http::header::CONNECTION;
 use http::{HeaderValue, Method};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
+use super::fake_pods::TIMED_HEADER;
 use super::figures::{Figure, Unit};
 use super::objects::{App, Pods, Role};
 use super::replica::Replica;
-use super::site::{Site, WRITES_AT_ONCE};
-use super::stand_ins::TIMED_HEADER;
+use super::testbed::{MAX_CONCURRENT_WRITES, Testbed};
 use crate::generator::{
     Generator, Latencies, Load, Profile, Protocol, Request, Route, Sender, Summary,
 };
@@ -30,33 +30,33 @@ const CONNECTIONS: u32 = 1024;
 
 const ROUTED_WITHIN_MS: f64 = 5.0;
 const MAX_SLOWDOWN: f64 = 1.2;
-/// If the API server takes fewer changes than this share, the other figures say too little.
-const LEAST_CHURN: f64 = 0.95;
+/// The share of changes that the API server must take for the other figures to count.
+const MIN_CHURN: f64 = 0.95;
 
 const fn awake(number: u32) -> App {
     App { role: Role::Awake, number }
 }
 
 pub struct Churn<'a> {
-    site: &'a Site<'a>,
+    testbed: &'a Testbed<'a>,
     /// How many of each service's pods have been replaced.
     replaced: Vec<u32>,
 }
 
 impl<'a> Churn<'a> {
-    pub fn new(site: &'a Site<'a>) -> Self {
-        Self { site, replaced: Vec::new() }
+    pub fn new(testbed: &'a Testbed<'a>) -> Self {
+        Self { testbed, replaced: Vec::new() }
     }
 
     pub async fn measure(&mut self, replica: &Replica, size: u32) -> Result<Vec<Figure>> {
-        let site = self.site;
-        withdraw_first(site).await?;
-        let (quiet, direct_quiet) = warm_load(site, replica).await?;
+        let testbed = self.testbed;
+        withdraw_first(testbed).await?;
+        let (quiet, direct_quiet) = warm_load(testbed, replica).await?;
         let (began, cpu) = (Instant::now(), replica.cpu_time()?);
         let (rate, routed, (churned, direct_churned)) = tokio::try_join!(
             self.replace_pods(size),
-            time_changes(site, replica),
-            warm_load(site, replica)
+            time_changes(testbed, replica),
+            warm_load(testbed, replica)
         )?;
         let busy = (replica.cpu_time()? - cpu).div_duration_f64(began.elapsed());
         let at = |latencies: &Latencies, percent| {
@@ -66,7 +66,7 @@ impl<'a> Churn<'a> {
         let direct_slowdown = p99(&direct_churned) / p99(&direct_quiet);
         Ok(vec![
             Figure::new("churn: slice changes", rate, Unit::PerSecond)
-                .at_least(f64::from(site.options.changes) * LEAST_CHURN),
+                .at_least(f64::from(testbed.options.changes) * MIN_CHURN),
             Figure::new("churn: CPU, with the warm load", busy * 100.0, Unit::PercentOfCore),
             Figure::new("from watch event to pod, p50", at(&routed, 50.0), Unit::Millis),
             Figure::new("from watch event to pod, p99", at(&routed, 99.0), Unit::Millis)
@@ -82,7 +82,7 @@ impl<'a> Churn<'a> {
 
     /// Replaces the oldest pod of each service in turn. Returns the changes a second that it made.
     async fn replace_pods(&mut self, size: u32) -> Result<f64> {
-        let (site, options, began) = (self.site, self.site.options, Instant::now());
+        let (testbed, options, began) = (self.testbed, self.testbed.options, Instant::now());
         self.replaced.resize(size as usize, 0);
         let ticks = stream::unfold(
             interval(Duration::from_secs(1) / options.changes),
@@ -94,24 +94,24 @@ impl<'a> Churn<'a> {
             .map(|(_, app)| {
                 let first = &mut self.replaced[app.number as usize];
                 *first += 1;
-                site.write_slice(app, site.pods(*first..*first + options.endpoints))
+                testbed.write_slice(app, testbed.pods(*first..*first + options.endpoints))
             })
-            .buffer_unordered(WRITES_AT_ONCE)
+            .buffer_unordered(MAX_CONCURRENT_WRITES)
             .try_fold(0, async |count: u32, ()| Ok(count + 1));
         Ok(f64::from(changes.await?) / began.elapsed().as_secs_f64())
     }
 }
 
 /// The same load through wakegate and, to show what the machine itself does to it, past wakegate.
-async fn warm_load(site: &Site<'_>, replica: &Replica) -> Result<(Summary, Summary)> {
-    let options = site.options;
+async fn warm_load(testbed: &Testbed<'_>, replica: &Replica) -> Result<(Summary, Summary)> {
+    let options = testbed.options;
     let load = Load::Rate(Profile::level(options.rate, options.window));
     let drive = async |route: &Route, request: Request| {
         let sender = Sender::new(route, CONNECTIONS);
         let generator = Generator::new(sender, options.timeout, move |_| request.clone());
         generator.drive(&load, pending()).await.map(|()| generator.summary())
     };
-    let url = format!("http://{}/", site.stand_ins.addresses[0]).parse()?;
+    let url = format!("http://{}/", testbed.fake_pods.addresses[0]).parse()?;
     let direct = Route { url, protocol: Protocol::Http };
     tokio::try_join!(
         drive(&replica.route, replica.request(WARM)?),
@@ -120,53 +120,53 @@ async fn warm_load(site: &Site<'_>, replica: &Replica) -> Result<(Summary, Summa
 }
 
 /// Makes sure that the first timed request will have to wait.
-async fn withdraw_first(site: &Site<'_>) -> Result<()> {
-    let (api, name) = (site.namespace.objects(Kind::Activation), TIMED[0].to_string());
-    set_ready(site, TIMED[0], false).await?;
-    wait::until("wakegate to see unready pods", site.options.timeout, async || {
+async fn withdraw_first(testbed: &Testbed<'_>) -> Result<()> {
+    let (api, name) = (testbed.namespace.objects(Kind::Activation), TIMED[0].to_string());
+    set_ready(testbed, TIMED[0], false).await?;
+    wait::until("wakegate to see unready pods", testbed.options.timeout, async || {
         let activation = call("read an Activation", api.get(&name)).await?;
         Ok((activation.data["status"]["activity"]["pods"] == 0).then_some(()))
     })
     .await
 }
 
-async fn set_ready(site: &Site<'_>, app: App, are_ready: bool) -> Result<()> {
-    site.write_slice(app, Pods { are_ready, ..site.pods(0..site.options.endpoints) }).await
+async fn set_ready(testbed: &Testbed<'_>, app: App, are_ready: bool) -> Result<()> {
+    testbed.write_slice(app, Pods { are_ready, ..testbed.pods(0..testbed.options.endpoints) }).await
 }
 
 /// Over and over: a request waits for a service whose pods are unready, and then they turn ready.
 ///
 /// One service's pods are withdrawn before the other's return. Events come in order, so a request
 /// that is answered proves that the next one will have to wait.
-async fn time_changes(site: &Site<'_>, replica: &Replica) -> Result<Latencies> {
-    let (options, began) = (site.options, Instant::now());
+async fn time_changes(testbed: &Testbed<'_>, replica: &Replica) -> Result<Latencies> {
+    let (options, began) = (testbed.options, Instant::now());
     let (sender, mut latencies) = (Sender::new(&replica.route, 1), Latencies::default());
     let mut ticks = interval(TIME_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let [mut app, mut other] = TIMED;
     while began.elapsed() < options.window {
         ticks.tick().await;
-        set_ready(site, other, false).await?;
+        set_ready(testbed, other, false).await?;
         let mut request = replica.request(app)?;
         request.headers_mut().insert(TIMED_HEADER, HeaderValue::from_static("1"));
-        site.relay.expect_event(&app.to_string());
+        testbed.api_proxy.expect_event(&app.to_string());
         let asking = async {
             let answer = timeout(options.timeout, sender.send(request)).await;
             let answer = answer.context("a change was never routed")?;
             answer.map_err(|cause| anyhow!("a request that waited for a change failed: {cause}"))
         };
-        tokio::try_join!(asking, set_ready(site, app, true))?;
-        let times = site.stand_ins.take_timed_arrival().zip(site.relay.event_time());
+        tokio::try_join!(asking, set_ready(testbed, app, true))?;
+        let times = testbed.fake_pods.take_timed_arrival().zip(testbed.api_proxy.event_time());
         let latency = times.and_then(|(arrival, event)| arrival.checked_duration_since(event));
         latencies.record(latency.context("a request went to a pod that was not ready")?);
         (app, other) = (other, app);
     }
-    set_ready(site, app, true).await?;
+    set_ready(testbed, app, true).await?;
     Ok(latencies)
 }
 
 /// Shows that the figures are those of a wakegate that serves every Activation.
-pub async fn call_each(site: &Site<'_>, replica: &Replica, size: u32) -> Result<Figure> {
+pub async fn call_each(testbed: &Testbed<'_>, replica: &Replica, size: u32) -> Result<Figure> {
     let requests = Role::Awake.apps(0..size).map(|app| replica.request(app));
     let requests = requests.collect::<Result<Vec<_>>>()?;
     let sender = Sender::new(&replica.route, CONNECTIONS);
@@ -176,8 +176,9 @@ pub async fn call_each(site: &Site<'_>, replica: &Replica, size: u32) -> Result<
             request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             sender.send(request)
         })
-        .buffer_unordered(WRITES_AT_ONCE)
+        .buffer_unordered(MAX_CONCURRENT_WRITES)
         .fold(0, async |count, answer| count + u64::from(answer.is_ok()));
-    let answered = timeout(site.options.timeout, calling).await.context("a service is silent")?;
+    let answered =
+        timeout(testbed.options.timeout, calling).await.context("a service is silent")?;
     Ok(Figure::count("services that answer", answered).at_least(size.into()))
 }

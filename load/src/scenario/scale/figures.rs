@@ -104,13 +104,13 @@ pub struct Part {
 }
 
 #[derive(Serialize)]
-pub struct Sheet<'a> {
+pub struct Results<'a> {
     #[serde(skip)]
     output: &'a Output,
     parts: Vec<Part>,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> Results<'a> {
     pub fn new(output: &'a Output) -> Self {
         Self { output, parts: Vec::new() }
     }

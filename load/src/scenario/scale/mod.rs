@@ -3,26 +3,26 @@
 //! The objects are real, the pods are not: slices are written by hand and name listeners of this
 //! process. Everything is created in namespaces of the run's own, which are deleted at the end.
 
+mod api_proxy;
 mod churn;
-mod crowd;
+mod fake_pods;
 mod figures;
+mod growth;
 mod objects;
 mod options;
-mod relay;
 mod replica;
 mod restart;
-mod site;
-mod stand_ins;
+mod testbed;
 mod wakes;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::crowd::Crowd;
-use self::figures::Sheet;
+use self::figures::Results;
+use self::growth::Growth;
 pub use self::options::Options;
-use self::site::Site;
+use self::testbed::Testbed;
 use super::cluster::{Access, Namespace};
 use super::run_id::RunId;
 use crate::wait;
@@ -42,24 +42,24 @@ pub async fn run(options: Options) -> Result<ExitCode> {
 }
 
 async fn measure(options: &Options, run: &RunId, cluster: &Namespace) -> Result<ExitCode> {
-    let mut sheet = Sheet::new(&options.output);
-    let site = Site::open(options, run, cluster, "hosts").await?;
-    let mut crowd = Crowd::new(&site);
+    let mut results = Results::new(&options.output);
+    let testbed = Testbed::open(options, run, cluster, "hosts").await?;
+    let mut growth = Growth::new(&testbed);
     for &size in &options.activations {
-        crowd.grow_to(size, &mut sheet).await?;
+        growth.grow_to(size, &mut results).await?;
     }
     if options.unrelated > 0 {
-        crowd.add_unrelated(&mut sheet).await?;
+        growth.add_unrelated(&mut results).await?;
     }
     if options.wakes > 0 {
-        sheet.add(wakes::measure(&site, crowd.replica()?).await?)?;
+        results.add(wakes::measure(&testbed, growth.replica()?).await?)?;
     }
-    crowd.stop().await?;
-    drop(crowd);
-    drop(site);
+    growth.stop().await?;
+    drop(growth);
+    drop(testbed);
     if options.fronts > 0 {
-        let site = Site::open(options, run, cluster, "fronts").await?;
-        sheet.add(restart::measure(&site).await?)?;
+        let testbed = Testbed::open(options, run, cluster, "fronts").await?;
+        results.add(restart::measure(&testbed).await?)?;
     }
-    sheet.finish()
+    results.finish()
 }

@@ -69,7 +69,7 @@ impl App {
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     }
 
-    /// No scheduler has that name, so it never reaches a node.
+    /// A pod spec that names no real scheduler, so that it never reaches a node.
     fn pod_spec() -> Value {
         json!({
             "schedulerName": "nobody",
@@ -82,7 +82,7 @@ impl App {
         self.object("v1", "Pod", Self::pod_spec())
     }
 
-    /// Paused from the start, it makes no pods whatever its count.
+    /// A paused Deployment, which makes no pods whatever its count.
     pub fn deployment(self, replicas: u32) -> Value {
         let labels = json!({"app": self.to_string()});
         let template = json!({"metadata": {"labels": labels}, "spec": Self::pod_spec()});
@@ -95,7 +95,7 @@ impl App {
         self.object("apps/v1", "Deployment", spec)
     }
 
-    /// It takes no address from the cluster's range, and nothing but us writes its slices.
+    /// A Service that takes no cluster address, and whose slices only the run writes.
     pub fn service(self) -> Value {
         let spec = json!({"clusterIP": "None", "ports": [{"name": "http", "port": 80}]});
         let mut service = self.object("v1", "Service", spec);

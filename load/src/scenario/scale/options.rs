@@ -9,7 +9,7 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use clap::value_parser;
 
 use crate::output::Output;
-use crate::{gate, units};
+use crate::{units, wakegate};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "IP")]
     pub addresses: Ipv4Addr,
     #[command(flatten)]
-    pub wakegate: gate::Binary,
+    pub wakegate: wakegate::Binary,
 
     /// The numbers of Activations to measure at, rising
     #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "500,5000")]

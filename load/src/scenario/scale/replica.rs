@@ -9,13 +9,13 @@ use http::header::HOST;
 use http::{Method, Uri, Version};
 
 use super::objects::App;
-use super::site::Site;
-use crate::gate::LocalGate;
+use super::testbed::Testbed;
 use crate::generator::{Protocol, Request, Route};
+use crate::wakegate::LocalWakegate;
 use crate::{fetch, process, wait};
 
 pub struct Replica {
-    gate: LocalGate,
+    gate: LocalWakegate,
     pub route: Route,
     pub started: Instant,
     pub ready_after: Duration,
@@ -23,12 +23,12 @@ pub struct Replica {
 
 impl Replica {
     /// Returns once it is ready. Replicas that run at the same time need different numbers.
-    pub async fn start(site: &Site<'_>, number: u32) -> Result<Self> {
-        let (options, namespace) = (site.options, site.namespace.name());
+    pub async fn start(testbed: &Testbed<'_>, number: u32) -> Result<Self> {
+        let (options, namespace) = (testbed.options, testbed.namespace.name());
         let flags = [
-            format!("--kubeconfig={}", site.relay.kubeconfig().display()),
+            format!("--kubeconfig={}", testbed.api_proxy.kubeconfig().display()),
             format!("--namespace={namespace}"),
-            format!("--class={}", site.class),
+            format!("--class={}", testbed.class),
             format!("--install={namespace}/wakegate"),
             format!("--pod-name=wakegate-{:08x}", fastrand::u32(..)),
             format!("--pod-ip={}", options.address(options.endpoints + number)),
@@ -37,7 +37,7 @@ impl Replica {
             format!("--front-ports-per-namespace={}", options.fronts.max(1)),
         ];
         let started = Instant::now();
-        let mut gate = LocalGate::serve(Command::new(options.wakegate.find()?), &flags).await?;
+        let mut gate = LocalWakegate::serve(Command::new(options.wakegate.find()?), &flags).await?;
         let readyz: Uri = format!("http://{}/readyz", gate.admin).parse()?;
         let ready_after = wait::until("wakegate to be ready", options.timeout, async || {
             gate.server.ensure_running()?;
@@ -53,7 +53,7 @@ impl Replica {
         self.route.request(Method::GET, &[(HOST, app.host().try_into()?)], Bytes::new())
     }
 
-    /// Returns how long it took, and the size of the metrics.
+    /// Scrapes `/metrics`, and returns how long that took and the size.
     pub async fn scrape(&self) -> Result<(Duration, u64)> {
         let (url, began) = (format!("http://{}/metrics", self.gate.admin).parse()?, Instant::now());
         let metrics = fetch::get(&url, Version::HTTP_11).await?;

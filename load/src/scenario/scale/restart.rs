@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::figures::{Figure, Part, Unit};
 use super::objects::Role;
 use super::replica::Replica;
-use super::site::{Site, WRITES_AT_ONCE};
+use super::testbed::{MAX_CONCURRENT_WRITES, Testbed};
 use crate::generator::{Generator, Load, Profile, Request, Sender};
 use crate::scenario::cluster::Kind;
 use crate::{units, wait};
@@ -24,25 +24,25 @@ const MARGIN: Duration = Duration::from_secs(1);
 const FIRST_CALL_LIMIT: Duration = Duration::from_secs(2);
 const CONNECTIONS: u32 = 10_000;
 
-pub async fn measure(site: &Site<'_>) -> Result<Part> {
-    let (options, count) = (site.options, site.options.fronts);
-    site.create_apps(Role::Fronted, 0..count, options.endpoints).await?;
-    let old = tokio::try_join!(Replica::start(site, 0), Replica::start(site, 1))?;
-    let published_after = site.settled(Role::Fronted, options.endpoints).await? - old.0.started;
-    let requests = requests(site).await?;
+pub async fn measure(testbed: &Testbed<'_>) -> Result<Part> {
+    let (options, count) = (testbed.options, testbed.options.fronts);
+    testbed.create_apps(Role::Fronted, 0..count, options.endpoints).await?;
+    let old = tokio::try_join!(Replica::start(testbed, 0), Replica::start(testbed, 1))?;
+    let published_after = testbed.settled(Role::Fronted, options.endpoints).await? - old.0.started;
+    let requests = requests(testbed).await?;
     until_all_answer(&requests, options.timeout).await?;
 
     let request = move |number| requests[number as usize % requests.len()].clone();
     let generator = Generator::new(Sender::by_url(CONNECTIONS), options.timeout, request);
-    let load = Load::Rate(Profile::level(options.rate, units::LONGEST));
+    let load = Load::Rate(Profile::level(options.rate, units::MAX_DURATION));
     let (rolling, rolled) = oneshot::channel::<()>();
     let roll = async {
         sleep(MARGIN).await;
         let began = Instant::now();
         // As a Deployment does it: the next pod starts while the last one is still leaving.
-        let first = Replica::start(site, 2).await?;
+        let first = Replica::start(testbed, 2).await?;
         let ((), second) = tokio::try_join!(old.0.stop(options.timeout), async {
-            let second = Replica::start(site, 3).await?;
+            let second = Replica::start(testbed, 3).await?;
             old.1.stop(options.timeout).await.map(|()| second)
         })?;
         let took = began.elapsed();
@@ -68,9 +68,9 @@ pub async fn measure(site: &Site<'_>) -> Result<Part> {
 }
 
 /// A POST for each front, which nobody may repeat. Every other one takes a new connection.
-async fn requests(site: &Site<'_>) -> Result<Vec<Request>> {
-    let fronts = site.list(Kind::Service, "app.kubernetes.io/managed-by=wakegate.dev").await?;
-    ensure!(fronts.len() == site.options.fronts as usize, "there are {} fronts", fronts.len());
+async fn requests(testbed: &Testbed<'_>) -> Result<Vec<Request>> {
+    let fronts = testbed.list(Kind::Service, "app.kubernetes.io/managed-by=wakegate.dev").await?;
+    ensure!(fronts.len() == testbed.options.fronts as usize, "there are {} fronts", fronts.len());
     let requests = fronts.iter().zip(["close", "keep-alive"].iter().cycle());
     requests
         .map(|(front, connection)| {
@@ -90,7 +90,8 @@ async fn until_all_answer(requests: &[Request], limit: Duration) -> Result<()> {
     };
     wait::until("every front to answer at its cluster IP", limit, async || {
         let asked = stream::iter(std::mem::take(&mut silent)).map(&is_silent);
-        silent = asked.buffer_unordered(WRITES_AT_ONCE).flat_map(stream::iter).collect().await;
+        silent =
+            asked.buffer_unordered(MAX_CONCURRENT_WRITES).flat_map(stream::iter).collect().await;
         Ok(silent.is_empty().then_some(()))
     })
     .await

@@ -13,15 +13,15 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use super::figures::{Figure, Part, Unit};
 use super::objects::{App, Role};
 use super::replica::Replica;
-use super::site::{Site, WRITES_AT_ONCE};
+use super::testbed::{MAX_CONCURRENT_WRITES, Testbed};
 use crate::generator::{Generator, Load, Sender};
 use crate::scenario::cluster::{Kind, call};
 
-pub async fn measure(site: &Site<'_>, replica: &Replica) -> Result<Part> {
-    let (count, timeout) = (site.options.wakes, site.options.timeout);
-    site.create_apps(Role::Asleep, 0..count, 0).await?;
-    site.settled(Role::Asleep, 0).await?;
-    let (api, one) = (site.namespace.objects(Kind::Deployment), ListParams::default().limit(1));
+pub async fn measure(testbed: &Testbed<'_>, replica: &Replica) -> Result<Part> {
+    let (count, timeout) = (testbed.options.wakes, testbed.options.timeout);
+    testbed.create_apps(Role::Asleep, 0..count, 0).await?;
+    testbed.settled(Role::Asleep, 0).await?;
+    let (api, one) = (testbed.namespace.objects(Kind::Deployment), ListParams::default().limit(1));
     let version = call("list the Deployments", api.list(&one)).await?.metadata.resource_version;
     let version = version.unwrap_or_default();
 
@@ -32,7 +32,7 @@ pub async fn measure(site: &Site<'_>, replica: &Replica) -> Result<Part> {
     let (burst, mut asleep) = (Load::Burst(count), apps.map(|it| (it.to_string(), it)).collect());
     tokio::select! {
         biased;
-        Err(error) = start_pods(site, &version, &mut asleep) => return Err(error),
+        Err(error) = start_pods(testbed, &version, &mut asleep) => return Err(error),
         driven = generator.drive(&burst, pending()) => driven?,
     }
     let summary = generator.summary();
@@ -49,11 +49,11 @@ pub async fn measure(site: &Site<'_>, replica: &Replica) -> Result<Part> {
 }
 
 async fn start_pods(
-    site: &Site<'_>,
+    testbed: &Testbed<'_>,
     version: &str,
     asleep: &mut HashMap<String, App>,
 ) -> Result<()> {
-    let api = site.namespace.objects(Kind::Deployment);
+    let api = testbed.namespace.objects(Kind::Deployment);
     let params = WatchParams::default().labels(&Role::Asleep.selector());
     let events = call("watch the Deployments", api.watch(&params, version)).await?;
     let woken = events.try_filter_map(|event| {
@@ -68,8 +68,8 @@ async fn start_pods(
         }))
     });
     woken
-        .map(async |app| site.write_slice(app?, site.pods(0..1)).await)
-        .buffer_unordered(WRITES_AT_ONCE)
+        .map(async |app| testbed.write_slice(app?, testbed.pods(0..1)).await)
+        .buffer_unordered(MAX_CONCURRENT_WRITES)
         .try_collect::<()>()
         .await?;
     bail!("the watch of Deployments ended before every service had answered")

@@ -3,7 +3,7 @@
 pub mod release;
 pub mod shell;
 pub mod shop;
-pub mod trickle;
+pub mod steady_load;
 
 use std::net::{IpAddr, SocketAddr};
 

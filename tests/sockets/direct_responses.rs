@@ -1,4 +1,4 @@
-//! Answers that stand in for a sleeping service: `noWake` rules and the waiting page.
+//! Direct responses for a sleeping service: `noWake` rules and the waiting page.
 
 use crate::support::*;
 

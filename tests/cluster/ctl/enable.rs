@@ -2,11 +2,11 @@
 
 use tokio::process::Command;
 
-use crate::harness::gate::{self, Gate};
+use crate::harness::gate::{self, Wakegate};
 use crate::harness::{caller, measured};
 use crate::install::support::cluster_address;
 use crate::install::support::shop::{Shop, until_connectable};
-use crate::install::support::trickle::Trickle;
+use crate::install::support::steady_load::SteadyLoad;
 
 #[tokio::test]
 async fn a_live_service_is_enabled_without_failing_a_request() {
@@ -17,20 +17,21 @@ async fn a_live_service_is_enabled_without_failing_a_request() {
         "serve -n {name} --class {name} --install {name}/gate --pod-name gate --pod-ip {ip} --peer-port 0"
     );
     let mut serve = Command::new(gate::binary());
-    let gate = Gate::start(serve.args(flags.split(' ')).env("KUBECONFIG", super::admin())).await;
+    let gate =
+        Wakegate::start(serve.args(flags.split(' ')).env("KUBECONFIG", super::admin())).await;
     namespace.until("deployment/app", ".status.readyReplicas", 2).await;
     let service = cluster_address(&namespace, "app").await;
     until_connectable(service).await;
-    let trickle = Trickle::start(service);
-    trickle.until_steady().await;
+    let steady_load = SteadyLoad::start(service);
+    steady_load.until_steady().await;
 
     let yaml = namespace.wakegate("enable app").await;
     let mut check = namespace.command("apply --dry-run=server --filename -");
     crate::harness::command::run(&mut check, &yaml).await.unwrap();
     namespace.wakegate(&format!("enable app --apply --class {name}")).await;
-    trickle.until_steady().await;
-    trickle.until_steady().await;
-    measured(format!("enable --apply failed none of {} requests", trickle.all_served().await));
+    steady_load.until_steady().await;
+    steady_load.until_steady().await;
+    measured(format!("enable --apply failed none of {} requests", steady_load.all_served().await));
     assert!(gate.metric("wakegate_requests_total").await > 0);
 
     namespace.wakegate("sleep app").await;

@@ -22,7 +22,7 @@ const MAX_REQUESTS: usize = 6_000;
 /// If one of two replicas failed its requests, so many would hardly ever succeed in a row.
 const STREAK: usize = 30;
 
-pub struct Trickle {
+pub struct SteadyLoad {
     calls: Arc<Mutex<Vec<Call>>>,
     stop: CancellationToken,
     sender: JoinHandle<JoinSet<()>>,
@@ -45,7 +45,7 @@ impl Call {
     }
 }
 
-impl Trickle {
+impl SteadyLoad {
     pub fn start(address: SocketAddr) -> Self {
         let (calls, stop) = (Arc::<Mutex<Vec<Call>>>::default(), CancellationToken::new());
         let (record, stopped) = (calls.clone(), stop.clone());

@@ -4,9 +4,9 @@ mod announce;
 mod enable;
 mod explain;
 mod force;
-mod power;
 mod reference;
 mod status;
+mod wake_sleep;
 
 use crate::support::*;
 

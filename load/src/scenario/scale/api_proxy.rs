@@ -1,4 +1,4 @@
-//! Stands between wakegate and the API server, to count its calls and to time its watch events.
+//! A proxy between wakegate and the API server, which counts calls and times watch events.
 //!
 //! It lends the run's credentials only to callers that know its token.
 
@@ -22,9 +22,9 @@ use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::stand_ins;
+use super::fake_pods;
 
-pub struct Relay {
+pub struct ApiProxy {
     shared: Arc<Shared>,
     kubeconfig: NamedTempFile,
     _serving: JoinSet<Infallible>,
@@ -34,10 +34,10 @@ struct Shared {
     client: kube::Client,
     authorization: String,
     calls: Mutex<Calls>,
-    lookout: Mutex<Lookout>,
+    expected: Mutex<ExpectedEvent>,
 }
 
-/// Those of Leases, and watches, are left out.
+/// Counts of API calls, without watches and calls on Leases.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Calls {
     pub reads: u64,
@@ -45,14 +45,14 @@ pub struct Calls {
 }
 
 #[derive(Default)]
-enum Lookout {
+enum ExpectedEvent {
     #[default]
     Off,
-    Seeking(String),
+    Waiting(String),
     Seen(Instant),
 }
 
-impl Relay {
+impl ApiProxy {
     pub async fn start(client: kube::Client) -> Result<Self> {
         let mut secret = [0; 16];
         File::open("/dev/urandom")?.read_exact(&mut secret)?;
@@ -71,10 +71,10 @@ impl Relay {
             client,
             authorization: format!("Bearer {token}"),
             calls: Mutex::default(),
-            lookout: Mutex::default(),
+            expected: Mutex::default(),
         });
-        let relaying = shared.clone();
-        let serving = stand_ins::serve(listener, move |request| relaying.clone().pass(request));
+        let state = shared.clone();
+        let serving = fake_pods::serve(listener, move |request| state.clone().pass(request));
         Ok(Self { shared, kubeconfig, _serving: JoinSet::from_iter([serving]) })
     }
 
@@ -86,16 +86,16 @@ impl Relay {
         *self.shared.calls.lock()
     }
 
-    /// Looks out for the next watch event of the slice with this name.
+    /// Starts waiting for the next watch event of the slice with this name.
     pub fn expect_event(&self, slice: &str) {
-        *self.shared.lookout.lock() = Lookout::Seeking(format!("\"{slice}\""));
+        *self.shared.expected.lock() = ExpectedEvent::Waiting(format!("\"{slice}\""));
     }
 
     /// When the expected event began to be passed on to wakegate, if it has.
     pub fn event_time(&self) -> Option<Instant> {
-        match *self.shared.lookout.lock() {
-            Lookout::Seen(at) => Some(at),
-            Lookout::Off | Lookout::Seeking(_) => None,
+        match *self.shared.expected.lock() {
+            ExpectedEvent::Seen(at) => Some(at),
+            ExpectedEvent::Off | ExpectedEvent::Waiting(_) => None,
         }
     }
 }
@@ -119,17 +119,17 @@ impl Shared {
         let response = self.client.send(Request::from_parts(head, body.into())).await?;
         Ok(response.map(|body| {
             body.map_frame(move |frame| {
-                frame.data_ref().filter(|_| brings_slices).inspect(|data| self.look_at(data));
+                frame.data_ref().filter(|_| brings_slices).inspect(|data| self.inspect_chunk(data));
                 frame
             })
         }))
     }
 
-    fn look_at(&self, data: &[u8]) {
-        let mut lookout = self.lookout.lock();
-        if matches!(&*lookout, Lookout::Seeking(name) if String::from_utf8_lossy(data).contains(name))
+    fn inspect_chunk(&self, data: &[u8]) {
+        let mut expected = self.expected.lock();
+        if matches!(&*expected, ExpectedEvent::Waiting(name) if String::from_utf8_lossy(data).contains(name))
         {
-            *lookout = Lookout::Seen(Instant::now());
+            *expected = ExpectedEvent::Seen(Instant::now());
         }
     }
 }

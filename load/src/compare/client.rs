@@ -1,4 +1,4 @@
-//! The independent judges, wrk and h2load: their command lines and what their output says.
+//! Runs the benchmark clients, wrk and h2load, and parses their output.
 //!
 //! A run in which any request failed is an error, never a figure.
 
@@ -13,13 +13,13 @@ use tempfile::NamedTempFile;
 use super::machine::{Core, Tool};
 use super::workload::Workload;
 
-/// How long a judge may overrun before it counts as hung.
+/// How long a client may overrun before it counts as hung.
 const OVERRUN_LIMIT: Duration = Duration::from_secs(60);
 const STREAMS_PER_CONNECTION: u32 = 8;
 /// The time between two requests of one paced client. A stall that is longer than this leaves
 /// h2load's clients sending together for the rest of the run.
 const TURN_MILLIS: u64 = 40;
-/// Within the connection limits of the peers' configurations.
+/// The most h2load clients, which is within the peers' connection limits.
 const MAX_CLIENTS: u64 = 2000;
 
 /// A rate that h2load can keep, whose finest step is a millisecond.
@@ -30,7 +30,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Within 10% of `per_second`.
+    /// The smoothest pace within 10% of `per_second`.
     pub fn near(per_second: u64) -> Self {
         let smoothest_first = (1..1000).map(|every_millis| Self {
             requests: (per_second * every_millis + 500) / 1000,
@@ -46,7 +46,7 @@ impl Pace {
     }
 }
 
-pub struct Judge {
+pub struct Client {
     pub workload: Workload,
     pub core: Core,
 }
@@ -57,14 +57,14 @@ pub struct Served {
     pub per_second: f64,
 }
 
-/// In microseconds.
+/// Percentiles, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Latency {
     pub p50: f64,
     pub p99: f64,
 }
 
-impl Judge {
+impl Client {
     /// Sends as much as the target takes.
     pub async fn full_load(&self, url: &Uri, seconds: u32) -> Result<Served> {
         let concurrency = self.workload.concurrency();

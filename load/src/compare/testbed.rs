@@ -13,16 +13,16 @@ use tokio::net::TcpStream;
 
 use super::machine::{Cores, Tool};
 use super::workload::Workload;
-use crate::gate::{Binary, LocalGate};
 use crate::process::{START_LIMIT, Server};
+use crate::wakegate::{Binary, LocalWakegate};
 use crate::{fetch, output, wait};
 
-/// nginx takes no port on its command line, and wakegate chooses its replica's port.
+/// Starts nginx on `$PORT`, which wakegate chooses and nginx cannot take as a flag.
 const BACKEND_SCRIPT: &str = r#"sed "s/@PORT@/$PORT/" "$2" >"$2.$PORT" &&
 exec "$0" -e stderr -p "$1" -c "$2.$PORT""#;
 
-/// nginx refuses longer strings in its configuration, so larger bodies come from a file.
-const LONGEST_INLINE_BODY: usize = 1024;
+/// The longest string that nginx takes in its configuration. Larger bodies come from a file.
+const MAX_INLINE_BODY: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -53,13 +53,13 @@ pub struct Target {
     _backend: Option<Server>,
 }
 
-pub struct Stage {
+pub struct Testbed {
     workload: Workload,
     cores: Cores,
     directory: TempDir,
 }
 
-impl Stage {
+impl Testbed {
     pub fn new(workload: Workload, cores: Cores) -> Result<Self> {
         let directory = TempDir::with_prefix("wakegate-compare-")?;
         Ok(Self { workload, cores, directory })
@@ -83,7 +83,7 @@ impl Stage {
         let command = self.cores.proxy.command(binary.find()?)?;
         let backend = self.backend_command(Version::HTTP_11)?;
         let gate =
-            LocalGate::start(command, &["--workers=1", "--idle-after=24h"], &backend).await?;
+            LocalWakegate::start(command, &["--workers=1", "--idle-after=24h"], &backend).await?;
         self.verified(gate.address, gate.server, None).await
     }
 
@@ -134,7 +134,7 @@ impl Stage {
     /// Serves the workload's body on `$PORT`.
     fn backend_command(&self, version: Version) -> Result<Command> {
         let body = "x".repeat(self.workload.body_bytes());
-        let answer = if body.len() <= LONGEST_INLINE_BODY {
+        let answer = if body.len() <= MAX_INLINE_BODY {
             format!("return 200 {body};")
         } else {
             self.write("body", &body, &[])?;
@@ -156,7 +156,7 @@ impl Stage {
         Ok(path)
     }
 
-    /// The judges do not look at bodies, so a fast wrong answer must be caught here.
+    /// Checks the body once. wrk and h2load do not, so a fast wrong answer would pass.
     async fn verified(
         &self,
         address: SocketAddr,

@@ -8,7 +8,7 @@ fn events(shop: &App) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn an_order_to_wake_is_carried_out_once() {
+async fn a_wake_annotation_is_carried_out_once() {
     let mut spec = scaled("1h");
     spec["scale"]["startTimeout"] = "2s".into();
     let (shop, gate) = serve(spec, []).await;
@@ -22,7 +22,7 @@ async fn an_order_to_wake_is_carried_out_once() {
 }
 
 #[tokio::test]
-async fn an_order_to_sleep_drains_first_and_the_next_request_wakes_it() {
+async fn a_sleep_annotation_drains_first_and_the_next_request_wakes_it() {
     let pod = Pod::listening();
     let (shop, gate) = serve(scaled("1h"), [pod.ready()]).await;
     let stream = gate.get("/stream").start().await;

@@ -1,4 +1,4 @@
-//! Listeners that stand in for every pod of a run, and the accept loop that they share with the relay.
+//! Listeners that play every pod of a run, and the accept loop that the API proxy shares.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -20,14 +20,14 @@ use tokio::task::JoinSet;
 /// A request with this header has its arrival timed.
 pub const TIMED_HEADER: &str = "x-timed";
 
-pub struct StandIns {
+pub struct FakePods {
     pub addresses: Vec<SocketAddr>,
     timed_arrival: Arc<Mutex<Option<Instant>>>,
     _serving: JoinSet<Infallible>,
 }
 
-impl StandIns {
-    /// Listening also proves that the addresses are this machine's, so no load can go elsewhere.
+impl FakePods {
+    /// Listens on each address. That proves it to be this machine's, so no load can go elsewhere.
     pub async fn listen(ips: impl Iterator<Item = Ipv4Addr>) -> Result<Self> {
         let (mut addresses, mut serving) = (Vec::new(), JoinSet::new());
         let timed_arrival = Arc::new(Mutex::new(None));

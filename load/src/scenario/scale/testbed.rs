@@ -1,4 +1,4 @@
-//! Where a part of the run takes place: a namespace of its own, stand-in pods and the relay.
+//! What one part of the run uses: a namespace of its own, fake pods and the API proxy.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -9,54 +9,54 @@ use kube::ResourceExt;
 use kube::api::{DynamicObject, ListParams};
 use serde_json::Value;
 
+use super::api_proxy::ApiProxy;
+use super::fake_pods::FakePods;
 use super::objects::{App, Pods, Role};
 use super::options::Options;
-use super::relay::Relay;
-use super::stand_ins::StandIns;
 use crate::scenario::cluster::{Kind, Namespace, Write, call};
 use crate::scenario::run_id::RunId;
 use crate::wait;
 
-/// Enough to keep an API server busy, and too few to be throttled by it.
-pub const WRITES_AT_ONCE: usize = 16;
+/// Concurrent writes: enough to keep an API server busy, and too few to be throttled.
+pub const MAX_CONCURRENT_WRITES: usize = 16;
 /// wakegate counts as done once it has made no call for this long.
-const CALM: Duration = Duration::from_secs(1);
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
 
-pub struct Site<'a> {
+pub struct Testbed<'a> {
     pub options: &'a Options,
-    /// No other install has it, so no other touches the run's Activations.
+    /// The run's own class, so that no other install touches the run's Activations.
     pub class: String,
     pub namespace: Namespace,
-    pub stand_ins: StandIns,
-    pub relay: Relay,
+    pub fake_pods: FakePods,
+    pub api_proxy: ApiProxy,
 }
 
-impl<'a> Site<'a> {
+impl<'a> Testbed<'a> {
     pub async fn open(
         options: &'a Options,
         run: &RunId,
         cluster: &Namespace,
         purpose: &str,
     ) -> Result<Self> {
-        let stand_ins = StandIns::listen((0..options.endpoints).map(|it| options.address(it)));
+        let fake_pods = FakePods::listen((0..options.endpoints).map(|it| options.address(it)));
         Ok(Self {
             options,
             class: run.object_name(),
-            stand_ins: stand_ins.await?,
-            relay: Relay::start(cluster.client()).await?,
+            fake_pods: fake_pods.await?,
+            api_proxy: ApiProxy::start(cluster.client()).await?,
             namespace: cluster.create_namespace(run, purpose).await?,
         })
     }
 
     pub fn pods(&self, numbers: Range<u32>) -> Pods<'_> {
-        Pods { addresses: &self.stand_ins.addresses, numbers, are_ready: true }
+        Pods { addresses: &self.fake_pods.addresses, numbers, are_ready: true }
     }
 
     pub async fn create(&self, what: &str, objects: impl Iterator<Item = Value>) -> Result<()> {
         eprintln!("Creating {what}.");
         let creating = stream::iter(objects)
             .map(|object| self.namespace.write(Write::Create, object))
-            .buffer_unordered(WRITES_AT_ONCE)
+            .buffer_unordered(MAX_CONCURRENT_WRITES)
             .try_collect::<()>();
         let created = tokio::time::timeout(self.options.timeout, creating).await;
         created.with_context(|| format!("cannot create {what} within --timeout"))?
@@ -93,7 +93,7 @@ impl<'a> Site<'a> {
         let has_record = |it: &DynamicObject| it.annotations().contains_key("wakegate.dev/leave");
         let (labels, mut laggard) = (role.selector(), Value::Null);
         let settling = wait::until("wakegate to settle", self.options.timeout, async || {
-            let last_call = self.calm().await;
+            let last_call = self.until_quiet().await;
             let activations = self.list(Kind::Activation, &labels).await?;
             if let Some(found) = activations.iter().find(|it| !is_current(it)) {
                 laggard = found.data["status"].clone();
@@ -107,13 +107,13 @@ impl<'a> Site<'a> {
         settling.await.with_context(|| format!("an Activation's status was {laggard}"))
     }
 
-    /// Lists are costly, so none is made while wakegate is plainly still at work.
-    async fn calm(&self) -> Instant {
-        let (mut calls, mut since) = (self.relay.calls(), Instant::now());
-        while since.elapsed() < CALM {
-            tokio::time::sleep(CALM / 10).await;
-            if calls != self.relay.calls() {
-                (calls, since) = (self.relay.calls(), Instant::now());
+    /// Waits until wakegate makes no calls. Lists are costly, so none is made before that.
+    async fn until_quiet(&self) -> Instant {
+        let (mut calls, mut since) = (self.api_proxy.calls(), Instant::now());
+        while since.elapsed() < QUIET_PERIOD {
+            tokio::time::sleep(QUIET_PERIOD / 10).await;
+            if calls != self.api_proxy.calls() {
+                (calls, since) = (self.api_proxy.calls(), Instant::now());
             }
         }
         since

@@ -15,7 +15,7 @@ use crate::support::*;
 
 const SEEDS: u64 = 100;
 /// Pods that play at the same time.
-const LANES: u64 = 4;
+const CONCURRENT_PODS: u64 = 4;
 const CONTAINERS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -158,10 +158,10 @@ async fn play(seed: u64) {
 #[tokio::test]
 async fn every_pod_ends_and_can_start_again() {
     let lane = async |first| {
-        for seed in (first..SEEDS).step_by(LANES as usize) {
+        for seed in (first..SEEDS).step_by(CONCURRENT_PODS as usize) {
             let outcome = AssertUnwindSafe(play(seed)).catch_unwind().await;
             assert!(outcome.is_ok(), "seed {seed} failed");
         }
     };
-    join_all((0..LANES).map(lane)).await;
+    join_all((0..CONCURRENT_PODS).map(lane)).await;
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde_json::json;
 
-use super::record::{PodId, PodLife};
+use super::record::{PodId, PodRecord};
 use crate::harness::journal::{Journal, Pod};
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{Protocol, Workload};
@@ -21,10 +21,10 @@ pub enum Role {
     /// Has more callers than slots, so that the replicas must share them.
     Limited,
     /// Is called about once in an idle period, so that requests race its sleeps.
-    Napping,
+    Intermittent,
 }
 
-pub struct Site {
+pub struct Service {
     pub role: Role,
     pub shop: Shop,
     front: SocketAddr,
@@ -35,12 +35,12 @@ impl Role {
         match self {
             Self::Busy => 3,
             Self::Limited => 2,
-            Self::Napping => 1,
+            Self::Intermittent => 1,
         }
     }
 }
 
-impl Site {
+impl Service {
     pub async fn open(release: &Release, role: Role) -> Self {
         let namespace = Namespace::empty().await;
         let journal = Journal::open(&namespace).await;
@@ -100,8 +100,8 @@ impl Site {
     }
 
     /// All that it ever had.
-    pub fn pods(&self) -> Vec<PodLife> {
-        let life = |(index, pod): (usize, &Pod)| PodLife {
+    pub fn pods(&self) -> Vec<PodRecord> {
+        let life = |(index, pod): (usize, &Pod)| PodRecord {
             id: self.pod_id(index),
             executed: pod.requests.iter().map(|id| id.parse().unwrap()).collect(),
             stopping: pod.stopping.clone(),
@@ -110,7 +110,7 @@ impl Site {
     }
 
     fn pod_id(&self, index: usize) -> PodId {
-        PodId { site: self.role, index }
+        PodId { service: self.role, index }
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Activator {
     gate: Wakegate,
 }
 
-/// The usual scene: one revision, `shop`, and one activator that is connected to the autoscaler.
+/// The usual fixture: one revision, `shop`, and one activator that is connected to the autoscaler.
 pub async fn activate(
     spec: Value,
     pods: impl IntoIterator<Item = Listed>,

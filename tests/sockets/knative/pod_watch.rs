@@ -1,6 +1,6 @@
 //! Pods that are seen before their slices, while requests wait for them.
 
-use super::scene::*;
+use super::fixture::*;
 use crate::support::*;
 
 #[tokio::test]
@@ -55,8 +55,8 @@ fn ended() -> Value {
 
 #[tokio::test]
 async fn until_a_slice_lists_a_pod_any_bad_news_takes_it_out_of_service() {
-    type News = fn(&Api, &Revision, &Pod);
-    let kinds: [News; 6] = [
+    type Update = fn(&Api, &Revision, &Pod);
+    let kinds: [Update; 6] = [
         |api, _, pod| api.delete("pods", NAMESPACE, &pod.name),
         |_, shop, pod| shop.store(pod.ready().with_pod(being_deleted())),
         |_, shop, pod| shop.store(pod.starting().with_pod(ended())),
@@ -67,7 +67,7 @@ async fn until_a_slice_lists_a_pod_any_bad_news_takes_it_out_of_service() {
         },
         |api, _, _| api.cut_watches(),
     ];
-    let scene = async |bring: News| {
+    let fixture = async |bring: Update| {
         let ((serving, shop, gate), pod) = (activate(json!({}), []).await, Pod::listening());
         let held = gate.enqueue(shop.get(&gate, "/")).await;
         serving.api.has_open_watches(1, "pods").await;
@@ -81,7 +81,7 @@ async fn until_a_slice_lists_a_pod_any_bad_news_takes_it_out_of_service() {
         let is_out = async || gate.state_of(&pod).await == "Draining";
         eventually_within(secs(6), "it is out of service", is_out).await;
     };
-    join_all(kinds.map(scene)).await;
+    join_all(kinds.map(fixture)).await;
 }
 
 #[tokio::test]

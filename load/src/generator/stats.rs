@@ -10,7 +10,7 @@ use super::latency::{Latencies, Percentiles};
 use super::timeline::{Point, Timeline};
 use crate::units::Millis;
 
-/// A server chooses the words of some causes, so their number needs a bound.
+/// The most distinct causes. A server chooses the words of some, so they need a bound.
 const MAX_CAUSES: usize = 50;
 /// Sends are late enough to matter past both of these: a time, and a share of the p99.
 const NOTABLE_LAG: (Millis, f64) = (Millis(2.0), 0.25);
@@ -26,7 +26,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Quick failures would flatter the percentiles, and so would leaving out timeouts.
+    /// The latency of a success or a timeout. Quick failures would flatter the percentiles.
     pub fn latency(&self) -> Option<Duration> {
         matches!(self.result, Ok(()) | Err(Cause::Timeout))
             .then(|| self.ended.saturating_sub(self.due))
@@ -42,7 +42,7 @@ pub struct Mark {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Stats {
     pub succeeded: u64,
     pub failed: u64,
     pub latencies: Latencies,
@@ -56,7 +56,7 @@ pub struct Tally {
 }
 
 /// What the harness knows about its own limits.
-pub struct Strain {
+pub struct Saturation {
     /// Of the time of the cores that it could have used.
     pub busy_share: f64,
     pub connection_waits: u64,
@@ -81,7 +81,7 @@ pub struct Summary {
     pub latencies: Latencies,
 }
 
-impl Tally {
+impl Stats {
     /// `lag` is how long after it was due the harness got to the request.
     pub fn record(&mut self, sample: Sample, lag: Duration) {
         self.lags.record(lag);
@@ -106,7 +106,7 @@ impl Tally {
         *self.errors.entry(name.unwrap_or_else(|| "other".to_owned())).or_default() += 1;
     }
 
-    pub fn summary(&self, elapsed: Duration, strain: &Strain) -> Summary {
+    pub fn summary(&self, elapsed: Duration, saturation: &Saturation) -> Summary {
         Summary {
             seconds: elapsed.as_secs_f64(),
             requests: self.succeeded + self.failed,
@@ -115,7 +115,7 @@ impl Tally {
             succeeded_per_second: self.succeeded as f64 / elapsed.as_secs_f64(),
             latency_ms: self.latencies.percentiles(),
             errors: self.errors.clone(),
-            bottlenecks: self.bottlenecks(strain),
+            bottlenecks: self.bottlenecks(saturation),
             marks: self.marks.clone(),
             interval_seconds: self.timeline.width().as_secs_f64(),
             timeline: self.timeline.points(),
@@ -123,10 +123,10 @@ impl Tally {
         }
     }
 
-    fn bottlenecks(&self, strain: &Strain) -> Vec<String> {
+    fn bottlenecks(&self, saturation: &Saturation) -> Vec<String> {
         let lag = self.lags.percentile(99.0).unwrap_or_default();
         let p99 = self.latencies.percentile(99.0).unwrap_or_default();
-        let &Strain { busy_share, connection_waits } = strain;
+        let &Saturation { busy_share, connection_waits } = saturation;
         let findings = [
             (lag > NOTABLE_LAG.0 && lag.0 > NOTABLE_LAG.1 * p99.0)
                 .then(|| format!("it sent late, by {lag} at p99, and the latencies include that")),
@@ -147,17 +147,17 @@ impl Tally {
 mod tests {
     use super::*;
 
-    const RELAXED: Strain = Strain { busy_share: 0.1, connection_waits: 0 };
+    const RELAXED: Saturation = Saturation { busy_share: 0.1, connection_waits: 0 };
 
     /// From the latency, the lag and the result of each request.
-    fn summary(requests: &[(u64, u64, Result<(), Cause>)], strain: &Strain) -> Summary {
-        let mut tally = Tally::default();
+    fn summary(requests: &[(u64, u64, Result<(), Cause>)], saturation: &Saturation) -> Summary {
+        let mut stats = Stats::default();
         for (latency, lag, result) in requests.iter().cloned() {
             let ended = Duration::from_millis(latency);
             let sample = Sample { number: 0, due: Duration::ZERO, ended, result };
-            tally.record(sample, Duration::from_millis(lag));
+            stats.record(sample, Duration::from_millis(lag));
         }
-        tally.summary(Duration::from_secs(1), strain)
+        stats.summary(Duration::from_secs(1), saturation)
     }
 
     #[test]
@@ -174,8 +174,8 @@ mod tests {
 
     #[test]
     fn each_limit_of_the_harness_is_named() {
-        let strain = Strain { busy_share: 0.95, connection_waits: 3 };
-        assert_eq!(summary(&[(0, 0, Err(Cause::NotSent))], &strain).bottlenecks.len(), 3);
+        let saturation = Saturation { busy_share: 0.95, connection_waits: 3 };
+        assert_eq!(summary(&[(0, 0, Err(Cause::NotSent))], &saturation).bottlenecks.len(), 3);
     }
 
     #[test]

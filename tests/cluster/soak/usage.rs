@@ -12,13 +12,13 @@ const SPARE_DESCRIPTORS: usize = 8;
 const SPARE_KIB: usize = 4 * 1024;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Level {
+pub struct Usage {
     /// Resident memory that no file backs: the program's own pages come and go with the page cache.
     kib: usize,
     descriptors: usize,
 }
 
-impl Level {
+impl Usage {
     pub fn of(process: Process) -> Self {
         let descriptors = std::fs::read_dir(process.directory().join("fd"));
         let descriptors = descriptors.expect("the spared replica has exited").count();
@@ -44,7 +44,7 @@ impl Level {
 
 /// Descriptors must return to their level before any load. Memory must return to its level after
 /// the first round, which fills buffers and the allocator's caches.
-pub fn leaks(unused: Level, rests: &[Level]) -> Vec<String> {
+pub fn leaks(unused: Usage, rests: &[Usage]) -> Vec<String> {
     let open = rests.iter().filter(|rest| rest.has_more_descriptors_than(unused));
     let mut leaks: Vec<_> =
         open.map(|rest| format!("descriptors stayed open: {unused:?}, then {rest:?}")).collect();
@@ -56,8 +56,8 @@ pub fn leaks(unused: Level, rests: &[Level]) -> Vec<String> {
     leaks
 }
 
-pub fn print(unused: Level, rests: &[Level]) {
-    let series = |figure: fn(&Level) -> usize| {
+pub fn print(unused: Usage, rests: &[Usage]) {
+    let series = |figure: fn(&Usage) -> usize| {
         let rests: Vec<_> = rests.iter().map(figure).collect();
         format!("{} before any load, and {rests:?} after the rounds", figure(&unused))
     };
@@ -67,10 +67,10 @@ pub fn print(unused: Level, rests: &[Level]) {
 
 #[test]
 fn a_descriptor_or_a_mebibyte_lost_in_each_round_is_found() {
-    let unused = Level { kib: 2_000, descriptors: 20 };
+    let unused = Usage { kib: 2_000, descriptors: 20 };
     let leaks_with = |kib: usize, descriptors: usize| {
         let rest =
-            |round| Level { kib: 9_000 + round * kib, descriptors: 21 + round * descriptors };
+            |round| Usage { kib: 9_000 + round * kib, descriptors: 21 + round * descriptors };
         leaks(unused, &(0..12).map(rest).collect::<Vec<_>>())
     };
     assert_eq!(leaks_with(0, 0), [""; 0]);

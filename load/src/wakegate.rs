@@ -35,14 +35,14 @@ impl Binary {
 }
 
 /// A wakegate that runs on this machine.
-pub struct LocalGate {
+pub struct LocalWakegate {
     pub server: Server,
     pub address: SocketAddr,
     pub admin: SocketAddr,
     pub state_url: Uri,
 }
 
-impl LocalGate {
+impl LocalWakegate {
     /// Starts `wakegate local FLAGS -- APP` on free ports. `wakegate` is the command's beginning.
     pub async fn start(mut wakegate: Command, flags: &[&str], app: &Command) -> Result<Self> {
         wakegate.arg("local").args(FREE_PORTS).arg("--shutdown-grace=1s").args(flags);

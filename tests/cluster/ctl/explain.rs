@@ -3,11 +3,11 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::harness::gate::Gate;
+use crate::harness::gate::Wakegate;
 use crate::harness::journal::Journal;
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{Readiness, Workload};
-use crate::harness::{Scene, caller, eventually};
+use crate::harness::{Fixture, caller, eventually};
 use crate::wire::PORT;
 
 async fn until_explained(namespace: &Namespace, name: &str, cause: &str) -> String {
@@ -18,11 +18,11 @@ async fn until_explained(namespace: &Namespace, name: &str, cause: &str) -> Stri
 }
 
 /// Spoils the Deployment or the Service.
-type Flaw = fn(&mut Value, &mut Value);
+type Misconfiguration = fn(&mut Value, &mut Value);
 
 #[tokio::test]
 async fn what_blocks_a_wake() {
-    let flaws: [(&str, &str, Flaw); 4] = [
+    let flaws: [(&str, &str, Misconfiguration); 4] = [
         ("image", "cannot pull the image localhost/missing", |pod, _| {
             pod["containers"][0]["image"] = json!("localhost/missing:1")
         }),
@@ -43,7 +43,7 @@ async fn what_blocks_a_wake() {
         [deployment, service, activation]
     });
     namespace.apply(objects.as_flattened()).await;
-    let _gate = Gate::serve(&namespace).await;
+    let _gate = Wakegate::serve(&namespace).await;
     join_all(flaws.map(async |(name, cause, _)| {
         namespace.wakegate(&format!("wake {name} --no-wait")).await;
         namespace.until(&format!("deployment/{name}"), ".status.replicas", 1).await;
@@ -68,7 +68,7 @@ async fn a_paused_deployment_and_an_app_on_loopback() {
     };
     let probed = on_loopback("probed", Readiness::EverySecond);
     namespace.apply([paused, probed, on_loopback("app", Readiness::Unprobed)].as_flattened()).await;
-    let gate = Gate::serve(&namespace).await;
+    let gate = Wakegate::serve(&namespace).await;
     namespace.wakegate("wake paused --no-wait").await;
     let _held = tokio::spawn(caller::get(gate.address, "/"));
     for (name, finding, cause) in [
@@ -83,8 +83,8 @@ async fn a_paused_deployment_and_an_app_on_loopback() {
 
 #[tokio::test]
 async fn an_open_stream() {
-    let scene = Scene::new(Workload::AWAKE).await;
-    let _stream = caller::begin(scene.gate.address, "/hold?token=secret").await;
-    let output = until_explained(&scene.namespace, "app", "GET /hold, open for").await;
+    let fixture = Fixture::new(Workload::AWAKE).await;
+    let _stream = caller::begin(fixture.gate.address, "/hold?token=secret").await;
+    let output = until_explained(&fixture.namespace, "app", "GET /hold, open for").await;
     assert!(!output.contains("secret"), "{output}");
 }

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use crate::harness::gate::Gate;
+use crate::harness::gate::Wakegate;
 use crate::harness::journal::Journal;
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{Stop, Workload};
 use crate::harness::{caller, measured};
 
 /// Its process ignores SIGTERM, and its grace period is longer than a test waits.
-const STUBBORN: Workload = Workload { stop: Stop::Linger, ..Workload::AWAKE };
+const IGNORES_SIGTERM: Workload = Workload { stop: Stop::Linger, ..Workload::AWAKE };
 
 #[tokio::test]
 async fn it_stops_one_service_whatever_state_that_is_in() {
@@ -18,10 +18,10 @@ async fn it_stops_one_service_whatever_state_that_is_in() {
     let mut journals = Vec::new();
     for name in names {
         let journal = Journal::open(&namespace).await;
-        namespace.apply(&super::app(name, STUBBORN, &journal)).await;
+        namespace.apply(&super::app(name, IGNORES_SIGTERM, &journal)).await;
         journals.push(journal);
     }
-    let gate = Gate::serve(&namespace).await;
+    let gate = Wakegate::serve(&namespace).await;
     for name in names {
         namespace.wakegate(&format!("wake {name}")).await;
     }

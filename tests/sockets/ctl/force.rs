@@ -19,7 +19,7 @@ fn owned(name: &str, owner: Option<(&str, &str)>) -> Value {
 }
 
 /// `shop` and `shop-b`, each with a ReplicaSet and a pod, and a pod with no owner.
-fn scene() -> App {
+fn fixture() -> App {
     let shop = Api::start().app("shop").activated(scaled("1h"));
     shop.delete("deployments");
     for name in ["shop", "shop-b"] {
@@ -41,7 +41,7 @@ fn changes(shop: &App) -> Vec<String> {
 
 #[tokio::test]
 async fn it_pauses_deletes_writes_zero_and_removes_replacements_in_that_order() {
-    let shop = scene();
+    let shop = fixture();
     shop.api.inject(Verb::Patch, "deployments/scale", Fault::Hang);
     let force = shop.wakegate(FORCE).spawn();
     shop.api.receives(1, Verb::Patch, "deployments/scale").await;
@@ -67,7 +67,7 @@ async fn it_pauses_deletes_writes_zero_and_removes_replacements_in_that_order() 
 
 #[tokio::test]
 async fn wakegate_does_not_write_zero_ahead_of_the_deletes() {
-    let shop = scene();
+    let shop = fixture();
     let gate = shop.api.serve().ready().await;
     shop.api.inject(Verb::Delete, "pods", Fault::Hang);
     let force = shop.wakegate(FORCE).spawn();
@@ -80,7 +80,7 @@ async fn wakegate_does_not_write_zero_ahead_of_the_deletes() {
 
 #[tokio::test]
 async fn once_the_deployment_and_its_replica_set_are_gone_it_finds_the_pods_by_their_owner() {
-    let shop = scene();
+    let shop = fixture();
     shop.delete("deployments");
     for set in ["shop-h", "shop-b-h"] {
         shop.api.delete("replicasets", NAMESPACE, set);
@@ -100,7 +100,7 @@ async fn a_replica_set_that_was_left_behind_is_scaled_to_zero_unless_it_is_anoth
         (None, &stopped),
         (Some(("Rollout", "other")), &[]),
     ] {
-        let shop = scene();
+        let shop = fixture();
         shop.delete("deployments");
         let mut set = owned("shop-h", owner);
         set["spec"]["replicas"] = json!(1);
@@ -112,7 +112,7 @@ async fn a_replica_set_that_was_left_behind_is_scaled_to_zero_unless_it_is_anoth
 
 #[tokio::test]
 async fn a_dry_run_and_every_refusal_change_nothing() {
-    let shop = scene();
+    let shop = fixture();
     let plan = shop.output("sleep shop --force --dry-run").await;
     assert_says(
         &plan,
@@ -138,7 +138,7 @@ async fn a_dry_run_and_every_refusal_change_nothing() {
 
 #[tokio::test]
 async fn the_recorded_uid_of_a_former_target_leads_to_no_pod() {
-    let shop = scene();
+    let shop = fixture();
     shop.patch("activations", json!({"spec": {"scale": {"target": {"name": "not-deployed"}}}}));
     shop.output(FORCE).await;
     assert_eq!(changes(&shop), [""; 0]);
@@ -146,7 +146,7 @@ async fn the_recorded_uid_of_a_former_target_leads_to_no_pod() {
 
 #[tokio::test]
 async fn a_plain_sleep_is_refused_while_another_activation_keeps_it_awake() {
-    let shop = scene();
+    let shop = fixture();
     let blog = shop.api.app("blog").activated(json!({"wakeWith": ["shop"]}));
     blog.patch("activations", json!({"status": {"state": "Awake"}}));
     shop.refuses("sleep shop", "blog is awake").await;
