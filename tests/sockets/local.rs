@@ -194,7 +194,7 @@ async fn callers_of_a_command_that_never_serves_get_an_error_without_a_timeout()
 #[tokio::test]
 async fn a_request_cuts_the_back_off_short_once_the_command_is_fixed() {
     let gate = local(&[], r#"test -e mended && exec "$APP" sample"#).await;
-    // Each failure doubles the back-off, so these take it past the patience of a call.
+    // Each failure doubles the back-off, so these take it past the timeout of a call.
     for _ in 0..6 {
         gate.get("/").await.assert_error(502, "upstream-failed");
     }

@@ -29,6 +29,7 @@ pub struct Ownership<'a> {
     sets: HashSet<String>,
 }
 
+/// What a workload owns at one moment.
 pub struct Owned {
     pub pods: Vec<OwnedPod>,
     /// What would replace the pods: the workload, or the ReplicaSets that it left.

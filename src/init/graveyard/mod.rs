@@ -7,10 +7,10 @@
 //! |---|---|
 //! | `NAME` | the tombstone |
 //! | `.wakegate.NAME.lock` | when this run began; locked while it lasts, removed after the tombstone is written |
-//! | `.wakegate.NAME.memory` | how the last run ended, and the deaths that were acted on |
+//! | `.wakegate.NAME.memory` | the history: how the last run ended, and the deaths that were acted on |
 //!
-//! A termination is written in the order memory, tombstone, lock, and read in the opposite order, so a
-//! reader who sees one of them changed finds the earlier ones changed too.
+//! A termination is written in the order history, tombstone, lock, and read in the opposite order,
+//! so a reader who sees one of them changed finds the earlier ones changed too.
 
 mod history;
 pub(super) mod tombstone;
@@ -47,12 +47,12 @@ impl Paths {
         let killed = self.killed_run();
         let died = tombstone::died(&self.tombstone);
         let stamp = died.or(killed)?;
-        // A run that could not write its tombstone may still have written its memory.
+        // A run that could not write its tombstone may still have written its history.
         let is_this_one = |termination: &Termination| {
             termination.stamp == stamp || (died.is_none() && termination.stamp > stamp)
         };
-        let remembered = self.recorded_termination().filter(is_this_one);
-        Some(remembered.unwrap_or_else(|| Termination::own(&self.name, stamp)))
+        let recorded = self.recorded_termination().filter(is_this_one);
+        Some(recorded.unwrap_or_else(|| Termination::own(&self.name, stamp)))
     }
 
     fn recorded_termination(&self) -> Option<Termination> {

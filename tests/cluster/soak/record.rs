@@ -49,7 +49,7 @@ pub struct PodRecord {
     pub stopping: Option<Span>,
 }
 
-/// Harm that was done to one process, and that may cost requests.
+/// What a fault did to one process, which may cost requests.
 pub struct Disruption {
     pub effect: Effect,
     pub span: Span,

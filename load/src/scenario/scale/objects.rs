@@ -1,4 +1,4 @@
-//! The objects of a scale run: true to life where wakegate looks, and of no interest to the
+//! The objects of a scale run: realistic where wakegate looks, and of no interest to the
 //! cluster's own controllers.
 
 use std::fmt;
