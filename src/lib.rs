@@ -1,41 +1,62 @@
-//! A Kubernetes proxy that lets any Service scale to zero without losing a request.
+//! A Kubernetes proxy that lets any Service scale to zero without losing a request, and its pool of
+//! endpoints as a library.
 //!
-//! This crate is two programs, and its public interface is [`main`] and [`init_main`].
-//! `docs/architecture.md` describes the modules. They are declared from the top down, and each
-//! imports only from the groups below its own.
+//! A [`Pool`] is a `tower::Service` that probes, holds, balances and drains. A [`PoolBuilder`]
+//! starts one that follows a Kubernetes Service, or one that is told its [`Endpoint`]s.
+//!
+//! The default feature `kubernetes` adds `PoolBuilder::follow` and the `main` functions of the two
+//! programs. Without it, kube is not built.
 
+// The pool's modules also have what only the programs use.
+#![cfg_attr(not(feature = "kubernetes"), allow(dead_code, unused_imports))]
+
+// `docs/architecture.md` describes the modules. Each imports only from the groups below its own.
 #[doc(hidden)]
 pub mod bench;
-#[cfg(any(test, feature = "fuzz"))]
+#[cfg(all(feature = "kubernetes", any(test, feature = "fuzz")))]
 #[doc(hidden)]
 pub mod fuzz;
 #[cfg(test)]
+#[cfg(feature = "kubernetes")]
 mod simulator;
 
+#[cfg(feature = "kubernetes")]
 mod cli;
+#[cfg(feature = "kubernetes")]
 mod init;
 
+#[cfg(feature = "kubernetes")]
 mod app;
+#[cfg(feature = "kubernetes")]
 mod ctl;
 
+#[cfg(feature = "kubernetes")]
 mod admin;
+mod client;
+#[cfg(feature = "kubernetes")]
 mod knative;
 
+#[cfg(feature = "kubernetes")]
 mod kubernetes;
+#[cfg(feature = "kubernetes")]
 mod local;
 
+#[cfg(feature = "kubernetes")]
 mod keda;
 
+#[cfg(feature = "kubernetes")]
 mod fleet;
 
 mod control;
 
 mod probe;
+#[cfg(feature = "kubernetes")]
 mod proxy;
 
 mod routing;
 
 mod pool;
+#[cfg(feature = "kubernetes")]
 mod telemetry;
 
 mod scaling;
@@ -48,8 +69,13 @@ mod metrics;
 mod connect;
 mod crypto;
 mod model;
+#[cfg(feature = "kubernetes")]
 mod side_port;
 mod tasks;
 
+#[cfg(feature = "kubernetes")]
 pub use cli::main;
+pub use client::{Endpoint, Error, Pool, PoolBuilder, ResponseBody};
+#[cfg(feature = "kubernetes")]
 pub use init::main as init_main;
+pub use model::Condition;

@@ -27,7 +27,7 @@ use crate::kubernetes::{self, Kubernetes};
 use crate::local::{self, Local};
 use crate::metrics::ErrorCounters;
 use crate::model::{Moment, Protocol, Timeout};
-use crate::proxy::{self, Batching, BindError, Filter, Proxy};
+use crate::proxy::{self, BindError, Filter, Proxy};
 use crate::tasks::Tasks;
 use crate::telemetry::{self, Telemetry};
 
@@ -36,7 +36,6 @@ pub struct Settings {
     pub listen: Vec<(SocketAddr, &'static str)>,
     pub admin: SocketAddr,
     pub workers: NonZeroUsize,
-    pub batching: Batching,
     pub shutdown_grace: Timeout,
     pub header_timeout: Timeout,
     pub trusted_proxies: Option<Vec<IpNet>>,
@@ -136,7 +135,6 @@ async fn serve(settings: Settings, platform: Platform, tasks: &Tasks) -> Result<
         settings;
     let limits = proxy::Settings {
         workers,
-        batching: settings.batching,
         header_timeout,
         max_connections,
         budgets: budgets.clone(),

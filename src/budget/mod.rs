@@ -9,7 +9,9 @@ mod container;
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use tokio::sync::{Mutex, MutexGuard};
 
 pub use container::{MemoryGauge, memory_limit};
 
@@ -43,6 +45,8 @@ pub struct Budget {
     charged: AtomicU64,
     /// What was measured beyond the charges, which are only estimates.
     uncharged: AtomicU64,
+    /// What was measured is beyond the capacity.
+    is_overdrawn: AtomicBool,
 }
 
 /// One budget for each [`Resource`].
@@ -54,6 +58,7 @@ pub struct Budgets([Budget; 2]);
 pub struct Account {
     budgets: Arc<Budgets>,
     used: [AtomicU64; 2],
+    line: Mutex<()>,
 }
 
 /// An amount that counts against an account until this is dropped.
@@ -73,13 +78,19 @@ impl Budget {
         self.charged.load(Relaxed) + self.uncharged.load(Relaxed)
     }
 
+    /// Whether any account may have to give something back.
+    pub fn is_tight(&self) -> bool {
+        self.is_overdrawn.load(Relaxed) || self.pressure() > Pressure::None
+    }
+
     /// The pressure on an account that had all the charges, and so the most that any is under.
-    pub fn pressure(&self) -> Pressure {
+    fn pressure(&self) -> Pressure {
         self.pressure_on(self.charged.load(Relaxed))
     }
 
     /// Takes in how much the process really uses.
     pub fn measured(&self, used: u64) {
+        self.is_overdrawn.store(used > self.capacity, Relaxed);
         // Requests keep some room even if something else has taken it all: refusing would not help.
         let most = self.capacity - self.capacity / RESERVE_DIVISOR - self.capacity / LIGHT_DIVISOR;
         self.uncharged.store(used.saturating_sub(self.charged.load(Relaxed)).min(most), Relaxed);
@@ -100,7 +111,12 @@ impl Budget {
 
 impl Budgets {
     pub fn new(memory: u64, descriptors: u64) -> Arc<Self> {
-        let budget = |capacity| Budget { capacity, charged: 0.into(), uncharged: 0.into() };
+        let budget = |capacity| Budget {
+            capacity,
+            charged: 0.into(),
+            uncharged: 0.into(),
+            is_overdrawn: false.into(),
+        };
         Arc::new(Self([memory, descriptors].map(budget)))
     }
 
@@ -109,7 +125,7 @@ impl Budgets {
     }
 
     pub fn open_account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account { budgets: self.clone(), used: Default::default() })
+        Arc::new(Account { budgets: self.clone(), used: Default::default(), line: Mutex::new(()) })
     }
 }
 
@@ -122,9 +138,21 @@ impl Account {
         self.budgets.of(resource).pressure_on(self.used(resource))
     }
 
+    /// Whether its stalled streams have to be cut. If memory is overdrawn, the charges have missed
+    /// whoever has it, so all have to be.
+    pub fn must_shed(&self) -> bool {
+        self.pressure(Resource::Memory) == Pressure::Shed
+            || self.budgets.of(Resource::Memory).is_overdrawn.load(Relaxed)
+    }
+
     /// The pressure of the resource that it is shortest of.
     pub fn highest_pressure(&self) -> Pressure {
         self.pressure(Resource::Memory).max(self.pressure(Resource::Descriptors))
+    }
+
+    /// Lines up those who wait for the pressure to fall, so that only the first keeps looking.
+    pub async fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.line.lock().await
     }
 
     /// It never fails. Whoever can do without asks for the [pressure](Self::pressure) first.

@@ -36,6 +36,7 @@ fn memory_that_nobody_was_charged_for_presses_on_the_heaviest_user() {
     drop(heavy);
     budgets.of(Resource::Memory).measured(9000);
     assert_eq!(light.pressure(), Pressure::None);
+    assert!(light.account().must_shed());
 }
 
 #[test]

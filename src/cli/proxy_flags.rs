@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use super::logging::LogFlags;
 use crate::app::{self, Capacity};
 use crate::model::Timeout;
-use crate::proxy::{self, Batching};
+use crate::proxy;
 use crate::telemetry;
 
 #[derive(Args)]
@@ -31,9 +31,10 @@ pub struct ProxyFlags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
 
-    /// Whether a busy worker may wait briefly for a shared core, which saves CPU
+    /// Has no effect
     #[arg(long, env = "WAKEGATE_BATCHING", value_name = "MODE", default_value = "auto")]
-    batching: Batching,
+    #[arg(value_parser = ["auto", "off"])]
+    batching: String,
 
     /// How long open work may take after SIGTERM; `0` for at once, `never` for no bound
     #[arg(long, env = "WAKEGATE_SHUTDOWN_GRACE", value_name = "DURATION", default_value = "30s")]
@@ -93,7 +94,6 @@ impl ProxyFlags {
             listen: vec![(self.listen.unwrap_or((default_address, 8080).into()), "--listen")],
             admin: self.admin.unwrap_or((default_address, 9090).into()),
             workers: self.workers.and_then(|n| NonZeroUsize::new(n.into())).unwrap_or_else(cores),
-            batching: self.batching,
             shutdown_grace: self.shutdown_grace,
             header_timeout: self.header_timeout,
             trusted_proxies: self.trusted_proxies,

@@ -8,6 +8,7 @@ mod controller;
 mod demand;
 mod endpoints;
 mod platform;
+mod port_probe;
 mod probing;
 mod report;
 mod scale;
@@ -28,6 +29,7 @@ pub use platform::{
     CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
     Scale, ScaledObject, StatusSink, WorkloadScaler,
 };
+pub use port_probe::PortProbe;
 pub use usage::{PeerUsage, PodKey, PodShare, Share, Usage};
 
 use self::companions::Graph;

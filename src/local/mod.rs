@@ -24,13 +24,8 @@ pub use process::{CommandLine, guard_group};
 use self::node::Node;
 use self::port::{LOOPBACK, Ports};
 use self::replica::Replica;
-use crate::control::{
-    CallError, Candidate, Control, EndpointSource, Inspection, Leadership, Platform, Scale,
-    WorkloadScaler,
-};
-use crate::model::{
-    Check, HostPattern, Moment, Name, PodRef, ProbePlan, ServiceId, ServiceSpec, WorkloadRef,
-};
+use crate::control::{CallError, Control, Leadership, Platform, PortProbe, Scale, WorkloadScaler};
+use crate::model::{HostPattern, Moment, Name, PodRef, ServiceId, ServiceSpec, WorkloadRef};
 use crate::tasks::{BoxError, Tasks};
 
 pub struct Settings {
@@ -83,7 +78,7 @@ impl Local {
             node,
         });
         let id = ServiceId { namespace: Name::literal("local"), name: Name::literal("app") };
-        let mut platform = Platform::new(local.clone());
+        let mut platform = Platform::new(Arc::new(PortProbe));
         platform.scaling = Some((local.clone(), local.clone()));
         let controller = control.add(id, spec, platform);
         local.node.controller.get_or_init(|| Arc::downgrade(&controller));
@@ -97,17 +92,6 @@ impl Local {
         self.stopping.cancel();
         self.running.close();
         self.running.wait().await;
-    }
-}
-
-#[async_trait]
-impl EndpointSource for Local {
-    async fn inspect(&self, candidate: &Candidate) -> Result<Inspection, CallError> {
-        let check = match candidate.policy.path.clone() {
-            Some(path) => Check::get(candidate.port, candidate.protocol, path),
-            None => Check::Tcp { port: candidate.port },
-        };
-        Ok(Inspection::Probe(ProbePlan::only(check).into()))
     }
 }
 

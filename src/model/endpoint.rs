@@ -41,8 +41,11 @@ impl fmt::Display for EndpointId {
 /// What the platform says of an endpoint. Where reports disagree, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
+    /// It is starting, or has lost its readiness.
     NotReady,
+    /// It may have requests.
     Ready,
+    /// It is stopping, and only finishes the requests that it has.
     Terminating,
 }
 

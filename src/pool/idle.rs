@@ -5,10 +5,14 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::model::Moment;
+
+/// How long an idle connection is kept.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Who may take an idle connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,9 +1,10 @@
-//! From a host name to a slot on a pod: the table, and for each port of each service a pool.
+//! Pools: for each port of each service, its pods, the picker, the slots and the queue.
 //!
 //! A request that finds a free slot takes no lock. Only one that has to wait does.
 
 mod active_request;
 mod backlog;
+mod dial;
 mod endpoint;
 mod idle;
 mod limits;
@@ -25,13 +26,14 @@ mod target;
 mod tests;
 
 pub use active_request::ActiveRequest;
+pub use dial::{CONNECT_TIMEOUT, DialError, dial};
 pub use endpoint::{Endpoint, EndpointKey};
-pub use idle::{IdleKey, Owner};
+pub use idle::{IDLE_TIMEOUT, IdleKey, Owner};
 pub use limits::Limits;
 pub use picker::Preference;
 pub use queue::Denied;
 pub use route::{Route, Waiter};
 pub use service::{Admission, Service, View};
 pub use sharing::Sharing;
-pub use slot::Slot;
+pub use slot::{Outcome, Slot};
 pub use target::Target;

@@ -56,8 +56,6 @@ pub struct Service {
     pub timed_out: Notify,
     pub counters: ServiceCounters,
     pub account: Arc<Account>,
-    /// Requests line up here while the account has no file descriptor to spare.
-    pub socket_line: tokio::sync::Mutex<()>,
     retries: Mutex<RetryBudget>,
     sharing: Option<Arc<Sharing>>,
     /// Stands for the service in the header that reveals loops.
@@ -110,7 +108,6 @@ impl Service {
             sampler: RequestSampler::default(),
             timed_out: Notify::new(),
             counters: ServiceCounters::default(),
-            socket_line: tokio::sync::Mutex::new(()),
             retries: Mutex::default(),
             sharing,
             mark: mark(&id),

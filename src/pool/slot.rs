@@ -2,12 +2,15 @@
 //!
 //! A slot travels inside the response body, so a stream counts until its last byte.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use super::endpoint::Endpoint;
+use super::idle::{IDLE_TIMEOUT, IdleKey, Owner};
 use super::picker::{Pick, Source};
 use super::target::Target;
+use crate::clock;
 
 /// Whoever has to hear that a slot may have made room for a waiting request.
 pub(super) trait Dispatcher: Send + Sync {
@@ -25,6 +28,17 @@ pub struct Slot {
     half_open: bool,
     /// Came out of the queue and has had no answer yet.
     in_slow_start: bool,
+}
+
+/// What a request has learnt about its pod.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    /// A new connection opened.
+    Connected,
+    /// The response began.
+    Answered,
+    /// The pod refused the connection or went silent, so others are preferred for a while.
+    Unreachable,
 }
 
 /// Marks a connection that is being opened.
@@ -65,24 +79,33 @@ impl Slot {
         Dialing(&self.target)
     }
 
-    /// A connection to the pod opened.
-    pub fn reached(&mut self) {
-        let is_back = self.target.reached();
-        self.end_trial();
-        if is_back {
-            self.dispatch();
-        }
+    /// Leaves a connection with the pod's idle ones, for any request that wants its type.
+    pub fn keep_idle(&self, connection: Box<dyn Any + Send>) {
+        let now = clock::now();
+        self.endpoint().idle.close_older_than(now.before(IDLE_TIMEOUT));
+        self.endpoint().keep_idle(
+            IdleKey { port: self.port(), owner: Owner::ANYONE },
+            now,
+            connection,
+        );
     }
 
-    /// The pod refused, or went silent: others are preferred for a while.
-    pub fn missed(&mut self) {
-        self.target.missed(self.half_open);
-        self.end_trial();
+    pub fn take_idle<T: 'static>(&self) -> Option<Box<T>> {
+        self.endpoint().idle.take(IdleKey { port: self.port(), owner: Owner::ANYONE })
     }
 
-    /// The pod began its response.
-    pub fn answered(&mut self) {
-        if self.leave_slow_start() {
+    /// Tells the pool how the request has fared at its pod. Dropping the slot tells it the end.
+    pub fn report(&mut self, outcome: Outcome) {
+        let has_made_room = match outcome {
+            Outcome::Connected => self.target.reached(),
+            Outcome::Answered => self.leave_slow_start(),
+            Outcome::Unreachable => {
+                self.target.missed(self.half_open);
+                false
+            }
+        };
+        self.end_trial();
+        if has_made_room {
             self.dispatch();
         }
     }

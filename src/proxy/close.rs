@@ -34,11 +34,11 @@ pub async fn with_reset(socket: &Socket) {
         socket.discard_input().await;
         std::future::pending().await
     };
+    socket.reset_on_close();
     tokio::select! {
         _ = timeout(SEND_TIMEOUT, socket.all_sent()) => {}
         () = discard => {}
     }
-    socket.reset_on_close();
 }
 
 /// Resets a socket whose task is dropped, as at the end of a shutdown's grace. To a tunnel or an

@@ -4,11 +4,10 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::filter::{Filter, Occupant};
 use super::limits;
@@ -34,7 +33,7 @@ pub struct Permit {
     worker: usize,
     peer: IpAddr,
     /// The listener that it came through, unless it came to the shared port.
-    listener_state: Option<Arc<ListenerState>>,
+    listener: Option<Arc<ListenerState>>,
     /// Past `--max-connections`: it is kept only to be told so.
     is_surplus: bool,
     /// Both are on the account of the service that it last used.
@@ -71,27 +70,19 @@ impl Permit {
         shared: &Arc<Shared>,
         worker: usize,
         peer: IpAddr,
-        listener_state: Option<Arc<ListenerState>>,
+        listener: Option<Arc<ListenerState>>,
     ) -> Self {
         let is_surplus = shared.open_connections() >= shared.settings.max_connections;
-        shared.connections[worker].fetch_add(1, SeqCst);
+        shared.count_opened(worker);
         let descriptor = shared.unrouted.charge(Resource::Descriptors, 1).into();
         let memory = shared.unrouted.charge(Resource::Memory, IDLE_BYTES).into();
-        Self {
-            shared: shared.clone(),
-            worker,
-            peer,
-            listener_state,
-            is_surplus,
-            descriptor,
-            memory,
-        }
+        Self { shared: shared.clone(), worker, peer, listener, is_surplus, descriptor, memory }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.shared.connections[self.worker].fetch_sub(1, SeqCst);
+        self.shared.count_closed(self.worker);
     }
 }
 
@@ -129,8 +120,8 @@ impl Downstream {
 
     /// How far the shutdown is, as far as this connection is concerned.
     pub fn stage(&self) -> Stage {
-        match &self.permit.listener_state {
-            Some(listener_state) if listener_state.is_closed() => Stage::Closing,
+        match &self.permit.listener {
+            Some(listener) if listener.is_closed() => Stage::Closing,
             _ => self.worker.stage(),
         }
     }
@@ -142,7 +133,7 @@ impl Downstream {
 
     /// Where its listener leads, if it came through one.
     pub fn listener_route(&self) -> Option<Arc<Route>> {
-        self.permit.listener_state.as_ref().map(|listener_state| listener_state.route.load_full())
+        self.permit.listener.as_ref().map(|listener| listener.route())
     }
 
     pub fn filter(&self) -> Option<&dyn Filter> {
@@ -174,8 +165,13 @@ impl Downstream {
     /// When it is closed, if the request that `began` to arrive has no whole head by then.
     pub fn head_deadline(&self, began: Moment) -> Moment {
         let deadline = self.worker.shared.settings.header_timeout.deadline(began);
+        let pressure = self.pressure();
+        if pressure >= Pressure::Refuse && self.last_request().is_none() {
+            // While such connections fill their account, nobody is accepted.
+            return deadline.min(began + LAST_CHANCE / 5);
+        }
         let is_unwelcome = self.is_surplus()
-            || self.pressure() >= Pressure::Trim
+            || pressure >= Pressure::Trim
             || (self.stage() >= Stage::Closing && self.last_request().is_none());
         if is_unwelcome { deadline.min(began + LAST_CHANCE) } else { deadline }
     }
@@ -196,7 +192,7 @@ impl Downstream {
     /// Whether it has to be cut, because its caller has stopped reading and memory is short.
     pub fn must_be_shed(&self) -> bool {
         self.socket.is_stalled(self.worker.timers.last_tick())
-            && self.memory_pressure() == Pressure::Shed
+            && self.permit.memory.borrow().account().must_shed()
     }
 
     pub fn forwarded_for(&self) -> &HeaderValue {
@@ -227,8 +223,8 @@ impl OpenRequest {
         !self.is_refused.get()
     }
 
-    pub fn answered<B>(&mut self, response: &Response<B>) {
-        self.recording.iter_mut().for_each(|recording| recording.answered(response));
+    pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.recording.iter_mut().for_each(|recording| recording.answered(status, headers));
     }
 }
 

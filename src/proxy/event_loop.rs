@@ -1,4 +1,4 @@
-//! Runs one worker's thread: its runtime, its connections and its chores.
+//! Runs one worker's thread: its runtime, its connections and its background tasks.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
 use super::downstream::{self, Acceptor, Handoff};
+use super::overload;
 use super::shared::{Shared, Stage};
 use super::worker::Worker;
-use super::{batching, overload};
 use crate::tasks::BoxError;
 
 /// Serves until the proxy stops. Dropping the runtime then closes every socket.
@@ -37,21 +37,18 @@ pub fn run(
     runtime.block_on(async {
         // A task of its own, so that a new connection wakes nothing else.
         let accept = async { Ok::<(), BoxError>(spawn_local(accept).await??) };
-        let chores = async {
+        let background = async {
             tokio::join!(
                 receive(&worker, inbox),
                 worker.timers.run(),
                 worker.pool.sweep(),
                 overload::monitor(&worker),
-                batching::run(worker.shared.settings.batching, async || {
-                    worker.first_caller().await
-                }),
             )
         };
         tokio::select! {
             Err(error) = accept => Err(error),
             () = follow(&worker, stage) => Ok(()),
-            _ = chores => Ok(()),
+            _ = background => Ok(()),
         }
     })
 }

@@ -1,4 +1,4 @@
-//! Where another system's conventions enter the request path, when wakegate stands in for its proxy.
+//! Filters: hooks into the request path, for a platform that has its own rules for requests.
 
 use std::sync::Arc;
 
@@ -10,11 +10,12 @@ use crate::model::Moment;
 use crate::pool::{Route, Service};
 use crate::routing::Table;
 
-/// Called on the workers, for every request, so no method may block.
+/// A platform's hooks. They are called on the workers for every request, so none may block.
 pub trait Filter: Send + Sync {
     /// The answer to a request that is meant for the proxy itself. It counts as no service's.
     fn answer(&self, headers: &HeaderMap, is_stopping: bool) -> Option<Response<String>>;
 
+    /// Finds the request's route.
     fn find(&self, headers: &HeaderMap, host: &[u8], table: &Table) -> Option<Arc<Route>>;
 
     /// A request has come to a service whose occupancy nobody was reading.

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
 use h2::{Reason, RecvStream, SendStream};
@@ -17,24 +17,64 @@ use crate::tasks::BoxError;
 pub const READ_AHEAD_BYTES: u64 = limits::STREAM_WINDOW as u64 * 3 / 2;
 /// Data of up to this size costs less than its stream does anyway.
 const SMALL_BYTES: usize = 1024;
+/// A frame below this size is copied, or it would keep a whole read buffer of `h2` alive.
+const COPIED_BYTES: usize = 4096;
 
-/// Takes the next frame, and lets the peer send that much more.
-pub fn poll_frame(
-    stream: &mut RecvStream,
-    cx: &mut Context<'_>,
-) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-    if stream.is_end_stream() {
-        return Poll::Ready(None);
+/// Receives a body, and lets the peer send as much as has been taken.
+pub struct Receiver {
+    stream: RecvStream,
+    /// Taken from the stream by [`Self::compact`], and still counted in its window.
+    gathered: Vec<u8>,
+    /// A task waits for the next frame, and so will take it at once.
+    is_awaited: bool,
+}
+
+impl Receiver {
+    pub fn new(stream: RecvStream) -> Self {
+        Self { stream, gathered: Vec::new(), is_awaited: false }
     }
-    if let Some(data) = ready!(stream.poll_data(cx)?) {
+
+    pub fn is_end_stream(&self) -> bool {
+        self.gathered.is_empty() && self.stream.is_end_stream()
+    }
+
+    pub fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let polled = self.poll_next(cx);
+        self.is_awaited = polled.is_pending();
+        polled
+    }
+
+    /// Copies the frames that nobody is reading into one buffer. However small, each of them keeps
+    /// a read buffer alive, so a window's worth can take up hundreds of megabytes.
+    pub fn compact(&mut self) {
+        let cx = &mut Context::from_waker(Waker::noop());
+        while !self.is_awaited
+            && let Poll::Ready(Some(Ok(data))) = self.stream.poll_data(cx)
+        {
+            self.gathered.extend_from_slice(&data);
+        }
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let data = if !self.gathered.is_empty() {
+            std::mem::take(&mut self.gathered).into()
+        } else if self.stream.is_end_stream() {
+            return Poll::Ready(None);
+        } else if let Some(data) = ready!(self.stream.poll_data(cx)?) {
+            if data.len() < COPIED_BYTES { Bytes::copy_from_slice(&data) } else { data }
+        } else {
+            return Poll::Ready(ready!(self.stream.poll_trailers(cx)?).map(|trailers| {
+                let fits = HeadSize::of_fields(&trailers).is_within_limits();
+                fits.then(|| Frame::trailers(trailers)).ok_or(Reason::INTERNAL_ERROR.into())
+            }));
+        };
         // It fails only on a stream that is over, which the next poll will show.
-        let _ = stream.flow_control().release_capacity(data.len());
-        return Poll::Ready(Some(Ok(Frame::data(data))));
+        let _ = self.stream.flow_control().release_capacity(data.len());
+        Poll::Ready(Some(Ok(Frame::data(data))))
     }
-    Poll::Ready(ready!(stream.poll_trailers(cx)?).map(|trailers| {
-        let fits = HeadSize::of_fields(&trailers).is_within_limits();
-        fits.then(|| Frame::trailers(trailers)).ok_or(Reason::INTERNAL_ERROR.into())
-    }))
 }
 
 /// Data on its way out. It is charged for until it is written, which may be after its request ends.

@@ -5,6 +5,8 @@
 
 use bytes::Bytes;
 
+use super::headers::HeadSize;
+
 /// A message's head as it came, and where each header's line starts.
 #[derive(Clone, Debug, Default)]
 pub struct HeaderCase {
@@ -21,6 +23,11 @@ pub struct Speller<'a> {
 impl HeaderCase {
     pub fn new(head: Bytes, lines: Vec<u16>) -> Self {
         Self { head, lines }
+    }
+
+    pub fn size(&self) -> HeadSize {
+        let bytes = self.head.len();
+        HeadSize { bytes, fields: self.lines.len(), largest_field: bytes }
     }
 
     pub fn speller(&self) -> Speller<'_> {
@@ -45,7 +52,7 @@ impl HeaderCase {
 }
 
 impl<'a> Speller<'a> {
-    /// `None` if the head had no such header.
+    /// Takes a name in lower case. `None` if the head had no such header.
     pub fn find(&mut self, name: &[u8]) -> Option<&'a [u8]> {
         let HeaderCase { head, lines } = self.case;
         let mut index = self.next;
@@ -54,12 +61,42 @@ impl<'a> Speller<'a> {
             index = line + 1;
             let start = usize::from(lines[line]);
             if let Some([found @ .., b':' | b' ' | b'\t']) = head.get(start..=start + name.len())
-                && found.eq_ignore_ascii_case(name)
+                && is_spelling_of(found, name)
             {
                 self.next = index;
                 return Some(found);
             }
         }
         None
+    }
+}
+
+/// Compares with a lower-case `name` of the same length, four bytes at a time.
+fn is_spelling_of(found: &[u8], name: &[u8]) -> bool {
+    let matches = |found: &[u8; 4], name: &[u8; 4]| {
+        let (found, name) = (u32::from_ne_bytes(*found), u32::from_ne_bytes(*name));
+        // The case bit of each byte that the sums show to be at least `a` and at most `z`.
+        let letters =
+            (name.wrapping_add(0x1f1f_1f1f) & !name.wrapping_add(0x0505_0505)) >> 2 & 0x2020_2020;
+        found | letters == name
+    };
+    match found.last_chunk().zip(name.last_chunk()) {
+        Some((found_end, name_end)) => {
+            let mut words = found.as_chunks().0.iter().zip(name.as_chunks().0);
+            matches(found_end, name_end) && words.all(|(found, name)| matches(found, name))
+        }
+        None => found.eq_ignore_ascii_case(name),
+    }
+}
+
+#[test]
+fn the_quick_comparison_agrees_with_the_plain_one() {
+    let tokens = (0..=u8::MAX).filter(|byte| http::HeaderName::from_lowercase(&[*byte]).is_ok());
+    for (wanted, found) in tokens.flat_map(|wanted| (0..=u8::MAX).map(move |it| (wanted, it))) {
+        let expected = found.eq_ignore_ascii_case(&wanted);
+        assert_eq!(
+            is_spelling_of(&[found, b'~', b'Z', b'-', found], &[wanted, b'~', b'z', b'-', wanted]),
+            expected
+        );
     }
 }

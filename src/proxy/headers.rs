@@ -5,7 +5,7 @@ use http::header::{
     AUTHORIZATION, CONNECTION, CONTENT_LENGTH, Entry, FORWARDED, HOST, PROXY_AUTHENTICATE,
     PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Request, request};
+use http::{HeaderMap, HeaderName, HeaderValue, request};
 
 use super::limits::{HEAD_BYTES, HEADERS};
 
@@ -38,23 +38,13 @@ impl HeadSize {
         Self { bytes: bytes + target, fields, largest_field: largest_field.max(target) }
     }
 
-    /// With the pseudo-headers that stand for its first line.
-    pub fn of_http2(request: &Request<()>) -> Self {
-        let (uri, mut size) = (request.uri(), Self::of_fields(request.headers()));
-        size.add(":method".len() + request.method().as_str().len());
-        size.add(":scheme".len() + uri.scheme_str().map_or(0, str::len));
-        size.add(":authority".len() + uri.authority().map_or(0, |it| it.as_str().len()));
-        size.add(":path".len() + uri.path_and_query().map_or(0, |it| it.as_str().len()));
-        size
-    }
-
     pub fn of_fields(headers: &HeaderMap) -> Self {
         let mut size = Self::default();
         headers.iter().for_each(|(name, value)| size.add(name.as_str().len() + value.len()));
         size
     }
 
-    fn add(&mut self, field: usize) {
+    pub fn add(&mut self, field: usize) {
         self.bytes += field;
         self.fields += 1;
         self.largest_field = self.largest_field.max(field);
@@ -92,7 +82,7 @@ impl HeadSize {
 pub fn logs_in_connection(headers: &HeaderMap) -> bool {
     headers.get_all(AUTHORIZATION).iter().any(|credentials| {
         let starts_with = |scheme: &str| {
-            let start = credentials.as_bytes().get(..scheme.len());
+            let start = credentials.as_bytes().trim_ascii_start().get(..scheme.len());
             start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
         };
         ["NTLM", "Negotiate", "Nego2", "Kerberos"].into_iter().any(starts_with)

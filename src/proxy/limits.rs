@@ -26,8 +26,6 @@ pub const IDLE_CONNECTION: Duration = Duration::from_secs(15 * 60);
 /// The kernel caps it at `net.core.somaxconn`.
 pub const ACCEPT_BACKLOG: i32 = 8192;
 
-/// Allows one lost SYN, which is sent again after a second.
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a pod's node may stay silent before its connections count as dead.
 pub const DEAD_PEER: Duration = Duration::from_secs(10);
 /// A request that is still open after this is listed among the reasons why its service is awake.

@@ -1,4 +1,4 @@
-//! Listeners: listeners that each lead to one port of one service, whatever host a request names.
+//! Listeners that each lead to one port of one service, whatever host a request names.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -15,24 +15,25 @@ use crate::pool::Route;
 
 pub(super) type Opened = (TcpListener, Arc<ListenerState>);
 
+/// Opens listeners in a running proxy.
 #[derive(Clone)]
 pub struct Listeners {
     pub(super) opened: mpsc::Sender<Opened>,
     pub(super) stage: watch::Sender<Stage>,
 }
 
-/// Dropping it stops the listening, and closes its connections as their requests end.
+/// An open port. Dropping this stops the listening, and closes its connections as their requests end.
 pub struct Listener {
-    listener_state: Arc<ListenerState>,
+    state: Arc<ListenerState>,
     stage: watch::Sender<Stage>,
 }
 
 /// A listener as its connections see it.
 pub(super) struct ListenerState {
-    pub route: ArcSwap<Route>,
+    route: ArcSwap<Route>,
     is_closed: AtomicBool,
-    pub closed: Notify,
-    _listener: Charge,
+    closed: Notify,
+    _descriptor: Charge,
 }
 
 impl Listeners {
@@ -41,28 +42,27 @@ impl Listeners {
         self.attach(bind(address)?, route.into())
     }
 
-    /// Makes a listener of a listener that is already bound.
+    /// Like [`Self::open`], for a socket that is bound already.
     pub fn attach(&self, listener: TcpListener, route: Arc<Route>) -> io::Result<Listener> {
-        let _listener = route.service.account.charge(Resource::Descriptors, 1);
+        let _descriptor = route.service.account.charge(Resource::Descriptors, 1);
         let (route, closed) = (ArcSwap::new(route), Notify::new());
-        let listener_state =
-            Arc::new(ListenerState { route, is_closed: false.into(), closed, _listener });
-        let opened = self.opened.try_send((listener, listener_state.clone()));
+        let state = Arc::new(ListenerState { route, is_closed: false.into(), closed, _descriptor });
+        let opened = self.opened.try_send((listener, state.clone()));
         opened.map_err(|_| io::Error::other("the proxy is no longer accepting"))?;
-        Ok(Listener { listener_state, stage: self.stage.clone() })
+        Ok(Listener { state, stage: self.stage.clone() })
     }
 }
 
 impl Listener {
     pub fn lead_to(&self, route: Route) {
-        self.listener_state.route.store(Arc::new(route));
+        self.state.route.store(Arc::new(route));
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.listener_state.is_closed.store(true, Relaxed);
-        self.listener_state.closed.notify_one();
+        self.state.is_closed.store(true, Relaxed);
+        self.state.closed.notify_one();
         // Makes every worker's connections look at their stage again.
         self.stage.send_modify(|_| {});
     }
@@ -71,5 +71,13 @@ impl Drop for Listener {
 impl ListenerState {
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
+    }
+
+    pub async fn closed(&self) {
+        self.closed.notified().await;
+    }
+
+    pub fn route(&self) -> Arc<Route> {
+        self.route.load_full()
     }
 }

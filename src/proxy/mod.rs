@@ -1,9 +1,9 @@
 //! The request path: accepts callers, and forwards each request to a pod.
 //!
 //! A connection stays on one worker, a single-threaded runtime with upstream pools of its own, so
-//! nothing here is shared between cores but the routing table's counters.
+//! cores share little but counters. `downstream` speaks to callers, `forward` decides what happens
+//! to a request, and `upstream` speaks to pods.
 
-mod batching;
 mod bind;
 mod close;
 mod connection;
@@ -30,12 +30,10 @@ mod worker;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
-pub use batching::Batching;
 pub use bind::{BindError, bind_for};
 pub use filter::Filter;
 pub use forward::WAITING_PAGE;
@@ -43,19 +41,19 @@ pub use listener::{Listener, Listeners};
 pub use shared::Settings;
 
 use self::shared::{Shared, Stage};
-use crate::budget::MemoryGauge;
-use crate::clock::{self, AtomicMoment};
+use crate::clock;
 use crate::metrics::ErrorCounters;
 use crate::model::Moment;
 use crate::routing::Table;
 use crate::tasks::Tasks;
 
-/// Callers count as gone once nothing new has come for this long.
+/// In a shutdown, accepting stops once nothing new has come for this long.
 const QUIET: Duration = Duration::from_millis(1500);
-/// Callers that never go quiet are turned away after this.
-const LONGEST_GOODBYE: Duration = Duration::from_secs(15);
-/// Covers a failover. Past it nobody can take this replica out of the fronts: its rights may be gone.
-const LONGEST_LISTING: Duration = Duration::from_secs(30);
+/// How long it goes on after no front lists this replica, if callers keep coming.
+const MAX_ACCEPTING_UNLISTED: Duration = Duration::from_secs(15);
+/// How long it waits to be taken out of the fronts. That covers a failover; past it, the leader's
+/// rights may be gone.
+const MAX_LISTED: Duration = Duration::from_secs(30);
 
 /// The running workers. Dropping this stops them at once and closes their sockets.
 pub struct Proxy {
@@ -76,16 +74,7 @@ impl Proxy {
         tasks: &Tasks,
     ) -> io::Result<Self> {
         let workers = settings.workers.get();
-        let shared = Arc::new(Shared {
-            unrouted: settings.budgets.open_account(),
-            memory: MemoryGauge::open()?,
-            settings,
-            table,
-            connections: (0..workers).map(|_| AtomicUsize::new(0)).collect(),
-            accepting: AtomicBool::new(false),
-            last_arrival: AtomicMoment::default(),
-            errors,
-        });
+        let shared = Arc::new(Shared::new(settings, table, errors)?);
         let (opened_listeners, opened) = mpsc::channel(u16::MAX.into());
         let proxy = Self { shared, stage: watch::Sender::new(Stage::Serving), opened_listeners };
         let (handoffs, inboxes): (Vec<_>, Vec<_>) =
@@ -110,19 +99,20 @@ impl Proxy {
     pub async fn drain(&self, stop_accepting_by: Moment, is_listed: impl Fn() -> bool) {
         self.stage.send_replace(Stage::Leaving);
         let (began, mut unlisted_at) = (clock::now(), clock::now());
-        while self.shared.accepting.load(SeqCst) {
+        while self.shared.is_accepting() {
             if is_listed() {
-                unlisted_at = clock::now().min(began + LONGEST_LISTING);
+                unlisted_at = clock::now().min(began + MAX_LISTED);
             }
-            let quiet_at = unlisted_at.max(self.shared.last_arrival.get()) + QUIET;
-            let closing_at = quiet_at.min(unlisted_at + LONGEST_GOODBYE).min(stop_accepting_by);
+            let quiet_at = unlisted_at.max(self.shared.last_arrival()) + QUIET;
+            let closing_at =
+                quiet_at.min(unlisted_at + MAX_ACCEPTING_UNLISTED).min(stop_accepting_by);
             if closing_at <= clock::now() {
                 break;
             }
             tokio::time::sleep(timer::TICK).await;
         }
         self.stage.send_replace(Stage::Closing);
-        while self.shared.accepting.load(SeqCst) || self.open_connections() > 0 {
+        while self.shared.is_accepting() || self.open_connections() > 0 {
             tokio::time::sleep(timer::TICK).await;
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::timer::TICK;
 use super::worker::Worker;
-use crate::budget::{Budget, Pressure, Resource};
+use crate::budget::{Budget, Resource};
 use crate::clock;
 use crate::model::Moment;
 
@@ -32,7 +32,7 @@ pub async fn monitor(worker: &Worker) {
             if worker.has_callers() {
                 last_busy = now;
             }
-            if release_at <= now || memory.pressure() > Pressure::None {
+            if release_at <= now || memory.is_tight() {
                 mimalloc::collect(true);
                 release_at = now + RELEASE_EVERY;
             }
@@ -64,7 +64,7 @@ impl<'a> Watch<'a> {
         let used = self.budget.used();
         self.floor = self.floor.min(used);
         let has_risen = used - self.floor > self.budget.capacity() / STEPS;
-        let is_due = self.budget.pressure() > Pressure::None && (has_risen || self.due_at <= now);
+        let is_due = has_risen || (self.budget.is_tight() && self.due_at <= now);
         if is_due {
             (self.floor, self.due_at) = (used, now + WAKE_EVERY);
         }

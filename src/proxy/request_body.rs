@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h2::RecvStream;
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::h2_body;
 use super::limits::REPLAY_BYTES;
-use crate::budget::{Account, Charge, Pressure, Resource};
+use crate::budget::{Account, Charge, Resource};
 use crate::clock;
 use crate::model::Moment;
 
@@ -25,7 +24,7 @@ pub struct BrokenBody;
 /// The body as it comes from the caller.
 pub enum Source {
     Http1(Incoming),
-    Http2(RecvStream),
+    Http2(h2_body::Receiver),
 }
 
 /// Each try reads it from the start. Only one try may be under way at a time.
@@ -67,7 +66,7 @@ impl Source {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ()>>> {
         match self {
             Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(drop),
-            Self::Http2(body) => h2_body::poll_frame(body, cx).map_err(drop),
+            Self::Http2(body) => body.poll_frame(cx).map_err(drop),
         }
     }
 }
@@ -138,7 +137,14 @@ impl RequestBody {
         let state = self.0.borrow();
         state.progress == Progress::AwaitsPod
             && state.read > 0
-            && state.memory.pressure() == Pressure::Shed
+            && state.memory.account().must_shed()
+    }
+
+    /// Keeps what waits for the pod within the memory that is charged for it.
+    pub fn compact(&self) {
+        if let Source::Http2(body) = &mut self.0.borrow_mut().source {
+            body.compact();
+        }
     }
 
     pub fn last_read(&self) -> Moment {

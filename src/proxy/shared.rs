@@ -1,23 +1,22 @@
 //! What all workers share: the settings, the routing table and the count of connections.
 
+use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use ipnet::IpNet;
 
-use super::batching::Batching;
 use super::filter::Filter;
 use crate::budget::{Account, Budgets, MemoryGauge};
-use crate::clock::AtomicMoment;
+use crate::clock::{self, AtomicMoment};
 use crate::metrics::ErrorCounters;
-use crate::model::Timeout;
+use crate::model::{Moment, Timeout};
 use crate::routing::Table;
 use crate::telemetry::Telemetry;
 
 pub struct Settings {
     pub workers: NonZeroUsize,
-    pub batching: Batching,
     pub header_timeout: Timeout,
     pub max_connections: usize,
     pub budgets: Arc<Budgets>,
@@ -43,20 +42,68 @@ pub enum Stage {
 pub struct Shared {
     pub settings: Settings,
     pub table: Arc<Table>,
-    /// Open connections, by worker.
-    pub connections: Box<[AtomicUsize]>,
-    pub accepting: AtomicBool,
-    /// Kept only while leaving.
-    pub last_arrival: AtomicMoment,
     /// Errors that belong to no service.
     pub errors: Arc<ErrorCounters>,
     /// Pays for a connection until a request on it names a service.
     pub unrouted: Arc<Account>,
     pub memory: MemoryGauge,
+    /// Open connections, by worker.
+    connections: Box<[AtomicUsize]>,
+    is_accepting: AtomicBool,
+    last_arrival: AtomicMoment,
 }
 
 impl Shared {
+    pub fn new(
+        settings: Settings,
+        table: Arc<Table>,
+        errors: Arc<ErrorCounters>,
+    ) -> io::Result<Self> {
+        let connections = (0..settings.workers.get()).map(|_| AtomicUsize::new(0)).collect();
+        let (unrouted, memory) = (settings.budgets.open_account(), MemoryGauge::open()?);
+        let (is_accepting, last_arrival) = Default::default();
+        Ok(Self {
+            settings,
+            table,
+            errors,
+            unrouted,
+            memory,
+            connections,
+            is_accepting,
+            last_arrival,
+        })
+    }
+
     pub fn open_connections(&self) -> usize {
-        self.connections.iter().map(|count| count.load(SeqCst)).sum()
+        (0..self.connections.len()).map(|worker| self.connections_of(worker)).sum()
+    }
+
+    pub fn connections_of(&self, worker: usize) -> usize {
+        self.connections[worker].load(SeqCst)
+    }
+
+    pub fn count_opened(&self, worker: usize) {
+        self.connections[worker].fetch_add(1, SeqCst);
+    }
+
+    pub fn count_closed(&self, worker: usize) {
+        self.connections[worker].fetch_sub(1, SeqCst);
+    }
+
+    pub fn is_accepting(&self) -> bool {
+        self.is_accepting.load(SeqCst)
+    }
+
+    pub fn set_accepting(&self, is_accepting: bool) {
+        self.is_accepting.store(is_accepting, SeqCst);
+    }
+
+    /// When a connection or request last came. It is kept only during a shutdown.
+    pub fn last_arrival(&self) -> Moment {
+        self.last_arrival.get()
+    }
+
+    pub fn note_arrival(&self) {
+        self.last_arrival.set(clock::now());
     }
 }

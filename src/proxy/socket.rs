@@ -181,7 +181,10 @@ impl Socket {
         let mut space = [const { MaybeUninit::uninit() }; STACK_READ_BYTES];
         let mut read = ReadBuf::uninit(&mut space[..most.min(STACK_READ_BYTES)]);
         ready!(self.poll_read_buf(cx, &mut read))?;
-        bytes.extend_from_slice(read.filled());
+        match bytes.capacity() {
+            0 => *bytes = read.filled().to_vec(),
+            _ => bytes.extend_from_slice(read.filled()),
+        }
         Poll::Ready(Ok(read.filled().len()))
     }
 
@@ -235,6 +238,11 @@ impl Socket {
 
     pub fn takes_pipe(&self) -> bool {
         self.0.spliced.borrow().has_room()
+    }
+
+    /// Fails if `parts`, which are all that hyper has to write, lack a placeholder that it was given.
+    pub fn check_placeholders(&self, parts: &[IoSlice<'_>]) -> io::Result<()> {
+        self.0.spliced.borrow().check(parts)
     }
 
     /// Returns bytes that, written to this socket, send the pipe's content.

@@ -5,12 +5,13 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{self, IoSlice, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use rustix::pipe::{SpliceFlags, fcntl_setpipe_size};
 
 use super::limits::BUFFER_BYTES;
 use crate::budget::{Account, Charge, Resource};
@@ -55,7 +56,7 @@ impl Pipes {
         let spare = self.spare.borrow_mut().pop();
         let may_open = self.in_use() < MAX_PIPES;
         let ends = spare.or_else(|| {
-            let (reader, writer) = may_open.then(kernel::pipe)?.ok()?;
+            let (reader, writer) = may_open.then(open_pipe)?.ok()?;
             Some((reader, writer, account.charge(Resource::Descriptors, 2)))
         })?;
         Some(Pipe { ends: Some(ends), content: 0, home: self.clone() })
@@ -78,8 +79,7 @@ impl Pipe {
     /// Takes up to `most` bytes. As the pipe is empty, only the socket can make this wait.
     pub fn fill(&mut self, socket: BorrowedFd<'_>, most: u64) -> io::Result<usize> {
         let (_, writer, _) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        self.content =
-            kernel::splice(socket, writer.as_fd(), most.min(BUFFER_BYTES as u64) as usize)?;
+        self.content = splice(socket, writer.as_fd(), most.min(BUFFER_BYTES as u64) as usize)?;
         Ok(self.content)
     }
 }
@@ -95,6 +95,12 @@ impl Backlog {
         self.0.len() < MAX_PIPES_PER_CALLER
     }
 
+    /// Fails if hyper has copied a placeholder, so that its zeros are never sent for data.
+    pub fn check(&self, unwritten: &[IoSlice<'_>]) -> io::Result<()> {
+        let is_intact = self.0.is_empty() || unwritten.iter().any(|part| is_placeholder(part));
+        is_intact.then_some(()).ok_or_else(|| io::Error::other("a placeholder was copied"))
+    }
+
     /// Returns the placeholder for the pipe's content.
     pub fn push(&mut self, pipe: Pipe) -> Bytes {
         let placeholder = Bytes::from_static(&PLACEHOLDER[..pipe.content]);
@@ -108,39 +114,35 @@ impl Backlog {
         let Some(Pipe { ends: Some((reader, ..)), content, .. }) = oldest else {
             return Err(io::Error::other("a placeholder does not match its pipe"));
         };
-        let sent = kernel::splice(reader.as_fd(), socket, *content)?;
+        let sent = splice(reader.as_fd(), socket, *content)?;
         *content -= sent;
         self.0.pop_front_if(|pipe| pipe.content == 0);
         Ok(sent)
     }
 }
 
-#[cfg(target_os = "linux")]
-mod kernel {
-    use rustix::pipe::{SpliceFlags, fcntl_setpipe_size};
-
-    use super::*;
-
-    pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        fcntl_setpipe_size(&writer, BUFFER_BYTES)?;
-        Ok((reader, writer))
-    }
-
-    pub fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
-        Ok(rustix::pipe::splice(from, None, to, None, most, SpliceFlags::NONBLOCK)?)
-    }
+fn open_pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    fcntl_setpipe_size(&writer, BUFFER_BYTES)?;
+    Ok((reader, writer))
 }
 
-#[cfg(not(target_os = "linux"))]
-mod kernel {
+fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
+    Ok(rustix::pipe::splice(from, None, to, None, most, SpliceFlags::NONBLOCK)?)
+}
+
+#[cfg(test)]
+mod tests {
     use super::*;
+    use crate::budget::Budgets;
 
-    pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn splice(_: BorrowedFd<'_>, _: BorrowedFd<'_>, _: usize) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
+    #[test]
+    fn a_copy_of_a_placeholder_is_never_written() {
+        let mut pipe = Rc::<Pipes>::default().take(&Budgets::new(9, 9).open_account()).unwrap();
+        pipe.content = 3;
+        let mut backlog = Backlog::default();
+        let placeholder = backlog.push(pipe);
+        assert!(backlog.check(&[IoSlice::new(b"head"), IoSlice::new(&placeholder)]).is_ok());
+        assert!(backlog.check(&[IoSlice::new(&[b"head", &placeholder[..]].concat())]).is_err());
     }
 }

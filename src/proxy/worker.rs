@@ -3,14 +3,12 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Notify;
 
 use super::shared::{Shared, Stage};
 use super::timer::Timers;
 use super::upstream::ConnectionPool;
-use crate::clock;
 
 pub struct Worker {
     pub shared: Arc<Shared>,
@@ -38,10 +36,10 @@ impl Worker {
     }
 
     pub fn has_callers(&self) -> bool {
-        self.shared.connections[self.number].load(SeqCst) > 0
+        self.shared.connections_of(self.number) > 0
     }
 
-    /// Resolves once it has a connection, so that its chores can rest while it has none.
+    /// Resolves once it has a connection, so that its background tasks can rest while it has none.
     pub async fn first_caller(&self) {
         if !self.has_callers() {
             self.got_caller.notified().await;
@@ -56,7 +54,7 @@ impl Worker {
     /// Puts off the end of a shutdown, since callers are still being sent here.
     pub fn note_arrival(&self) {
         if self.stage() == Stage::Leaving {
-            self.shared.last_arrival.set(clock::now());
+            self.shared.note_arrival();
         }
     }
 }

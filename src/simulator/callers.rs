@@ -10,7 +10,7 @@ use super::random;
 use super::replica::Replica;
 use super::world::World;
 use crate::clock;
-use crate::pool::{ActiveRequest, Preference, Route, Slot, Waiter};
+use crate::pool::{ActiveRequest, Outcome, Preference, Route, Slot, Waiter};
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -66,7 +66,7 @@ impl Request {
         };
         let _at_pod = world.check_arrival(&replica.name, slot.port());
         random::pause(1..30).await;
-        slot.answered();
+        slot.report(Outcome::Answered);
         match world.plan.sabotage {
             Some(Sabotage::FreeSlotsAtTheHead) => drop(slot),
             Some(Sabotage::ForgetSlots) if random::one_in(10) => std::mem::forget(slot),
@@ -90,11 +90,11 @@ async fn reach_a_pod(replica: &Replica, route: &Route) -> Slot {
             }
         };
         if world.workload.value.lock().pods.contains_key(&slot.port()) {
-            slot.reached();
+            slot.report(Outcome::Connected);
             return slot;
         }
         random::pause(1..50).await;
-        slot.missed();
+        slot.report(Outcome::Unreachable);
         preference = Preference::Avoid(slot.endpoint().key());
     }
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use http::header::HOST;
 use http::request::Parts;
-use http::{Response, Uri};
+use http::{HeaderMap, StatusCode, Uri};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -162,10 +162,10 @@ impl Recording {
             .for_each(|it| it.error = Some(ErrorKind::ResponseCut.name().to_owned()));
     }
 
-    pub fn answered<B>(&mut self, response: &Response<B>) {
+    pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
         if let Some(record) = &mut self.record {
-            record.status = response.status().as_u16();
-            let error = response.headers().get("wakegate-error").and_then(|it| it.to_str().ok());
+            record.status = status.as_u16();
+            let error = headers.get("wakegate-error").and_then(|it| it.to_str().ok());
             record.error = error.map(str::to_owned);
         }
     }

@@ -9,6 +9,7 @@ mod draining;
 mod harness;
 mod install;
 mod knative;
+mod library;
 mod load_harness;
 mod memory;
 mod observability;

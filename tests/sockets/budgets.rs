@@ -199,6 +199,39 @@ async fn downloads_that_begin_only_once_all_have_been_admitted() {
     fixture.withstands("late downloads", flood).await;
 }
 
+/// Sends bytes of stream 1 in frames of their own, each in another read buffer than the last.
+async fn trickle(wire: &mut Wire, frames: usize) {
+    let ignored = [&b"\0\x20\0\xff\0\0\0\0\0"[..], &BODY[..0x2000]].concat();
+    let frame = [&b"\0\0\x01\0\0\0\0\0\x01x"[..], &ignored].concat().repeat(100);
+    for _ in 0..frames / 100 {
+        wire.send(&frame).await;
+    }
+}
+
+#[tokio::test]
+async fn tiny_frames_that_nobody_reads() {
+    const POST: &[u8] = b"\0\0\x0e\x01\x04\0\0\0\x01\x83\x86\x84\x01\x09shop.test";
+    const STATUS_200: &[u8] = b"\0\0\x01\x01\x04\0\0\0\x01\x88";
+    // A window of zero, so that neither side takes anything.
+    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+    let (pod, listener) = Pod::manual();
+    let fixture = Fixture::new(Protocol::H2c.spec(), [pod.ready()]).await;
+    let flood = async {
+        let mut caller = fixture.gate.wire().await;
+        caller.send([PREFACE, POST].concat()).await;
+        let mut server = Wire::accept(&listener).await;
+        server.send(&PREFACE[24..]).await;
+        // Past the preface and the settings, and into the request's HEADERS.
+        server.skip(100).await;
+        trickle(&mut caller, 20_000).await;
+        server.send(STATUS_200).await;
+        trickle(&mut server, 20_000).await;
+        assert_eq!(fixture.gate.metric("wakegate_errors_total").await, 0.0);
+        (caller, server)
+    };
+    fixture.withstands("tiny frames", flood).await;
+}
+
 #[tokio::test]
 async fn connections_that_go_idle_after_a_large_post() {
     let pod = Pod::scripted(async |mut wire| {

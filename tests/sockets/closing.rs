@@ -175,3 +175,34 @@ async fn large_trailers_fail_their_own_stream_and_no_other() {
     neighbours_upload.send_data(Bytes::new(), true).unwrap();
     assert_eq!(h2c::finish(neighbour).await.unwrap().1.unwrap()["detail"].len(), 60_000);
 }
+
+#[tokio::test]
+async fn a_caller_that_closes_its_sending_side_during_the_response_gets_the_rest() {
+    let pod = Pod::listening();
+    let (_shop, gate) = serve(json!({}), [pod.ready()]).await;
+    let mut caller = gate.raw("GET /stream", &[]).await;
+    caller.until("first\r\n").await;
+    caller.stream.shutdown().await.unwrap();
+    throughout(secs(2), "its request is open", async || gate.endpoints().await[0]["inFlight"] == 1)
+        .await;
+    pod.release();
+    assert_eq!(caller.rest().await, "04\r\nlast\r\n0\r\n\r\n");
+}
+
+#[tokio::test]
+async fn a_response_that_breaks_off_does_not_destroy_the_one_before_it() {
+    let pod = Pod::scripted(async |mut wire| {
+        while let Some(head) = wire.try_until("\r\n\r\n").await {
+            wire.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {LENGTH}\r\n\r\n")).await;
+            if head.starts_with("GET /broken") {
+                return sleep(millis(100)).await;
+            }
+            wire.send([&vec![b'x'; LENGTH - 3][..], b"end"].concat()).await;
+        }
+    });
+    let (_shop, gate) = serve(json!({}), [pod.ready()]).await;
+    let mut caller = gate.raw("GET /", &[]).await;
+    caller.request("GET /broken", &[]).await;
+    sleep(A_WHILE).await;
+    assert!(caller.rest().await.contains("xend"));
+}

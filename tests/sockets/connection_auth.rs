@@ -14,7 +14,7 @@ fn pod_with_logins(protocol: Protocol) -> Pod {
                 request
                     .headers()
                     .get("authorization")
-                    .inspect(|it| user = it.to_str().unwrap().into());
+                    .inspect(|it| user = it.to_str().unwrap().trim().into());
                 let response = Response::builder().header("user", &user).body(()).unwrap();
                 responder.send_response(response, true).unwrap();
             }
@@ -23,7 +23,7 @@ fn pod_with_logins(protocol: Protocol) -> Pod {
         while let Some(head) = wire.try_until("\r\n\r\n").await {
             head.lines()
                 .find_map(|it| it.strip_prefix("authorization: "))
-                .inspect(|it| user = (*it).into());
+                .inspect(|it| user = it.trim().into());
             wire.send(format!("HTTP/1.1 200 OK\r\nUser: {user}\r\nContent-Length: 0\r\n\r\n"))
                 .await;
         }
@@ -36,14 +36,14 @@ async fn a_login_belongs_to_its_callers_connection_and_closes_with_it() {
         let servers = [pod_with_logins(pods), pod_with_logins(pods)];
         let (_shop, gate) = serve(pods.spec(), servers.each_ref().map(Pod::ready)).await;
         let open = || servers.iter().map(|pod| pod.host.open_connections()).sum::<usize>();
-        for credentials in ["NTLM TlRMTVNTUAAD", "negotiate YIIG"] {
+        for credentials in ["NTLM TlRMTVNTUAAD", "negotiate YIIG", " NTLM Ym9i"] {
             let mut alice = Connection::open(gate.address, callers).await;
             alice.send(gate.get("/").header("authorization", credentials)).await.assert_ok();
             for _ in 0..20 {
                 assert_eq!(gate.get("/").over(callers).await.header("user"), Some("nobody"));
                 assert_eq!(
                     alice.send(gate.call("POST", "/")).await.header("user"),
-                    Some(credentials)
+                    Some(credentials.trim())
                 );
             }
             let with_alice = open();

@@ -15,7 +15,7 @@ async fn a_port_on_which_nothing_listens_holds_up_no_other() {
     let mut slice = shop.slice("shop", "http", [pod.ready()]);
     slice["ports"].as_array_mut().unwrap().push(json!({"name": "http-metrics", "port": 1}));
     shop.api.put(slice);
-    let shop = shop.activated(fronted(json!({"port": "http", "queue": {"size": 2}})));
+    let shop = shop.activated(json!({"front": FRONT, "port": "http", "queue": {"size": 2}}));
     let [gate] = shop.api.replicas().await;
     let front = shop.is_fronted_by(&[&gate]).await;
     let ports = shop.front_slice().unwrap()["ports"].take();
@@ -59,7 +59,10 @@ fn pod_with_small_heads(states_its_limit: bool) -> Pod {
         }
         let mut connection = settings.handshake::<_, bytes::Bytes>(wire.stream).await.unwrap();
         while let Some(Ok((request, responder))) = connection.accept().await {
-            if request.headers().values().any(|value| value.len() > 16 << 10) {
+            // Like nginx, it goes by the encoded size, in which `~` is far longer than `a`.
+            let bits = |byte: &u8| if *byte == b'~' && !states_its_limit { 26 } else { 8 };
+            let is_large = |value: &[u8]| value.iter().map(bits).sum::<usize>() > 8 * (16 << 10);
+            if request.headers().values().any(|value| is_large(value.as_bytes())) {
                 return;
             }
             tokio::spawn(async {
@@ -77,7 +80,7 @@ async fn a_head_that_is_too_large_for_a_pod_costs_only_its_own_request() {
         let pod = pod_with_small_heads(states_its_limit);
         let (_shop, gate) =
             serve_with(&["--workers", "1"], Protocol::H2c.spec(), [pod.ready()]).await;
-        let with_cookie = |bytes| gate.get("/").header("cookie", &"~".repeat(bytes));
+        let with_cookie = |bytes| gate.get("/").header("cookie", &"a".repeat(bytes));
         let (feed, body) = piped();
         let neighbour = gate.post("/").over(Protocol::H2c).streamed(body).start().await;
 
@@ -87,6 +90,8 @@ async fn a_head_that_is_too_large_for_a_pod_costs_only_its_own_request() {
         let connections = pod.host.accepted();
         with_cookie(10_000).await.assert_ok();
         assert_eq!(pod.host.accepted(), connections, "a size that the pod takes is not learnt");
+        let long_once_encoded = gate.get("/").header("cookie", &"~".repeat(9_000)).await;
+        assert_eq!(long_once_encoded.status, if states_its_limit { 200 } else { 502 });
 
         drop(feed);
         assert_eq!(neighbour.finish().await.body, "whole");

@@ -1,77 +1,204 @@
-//! Imports point down: a module may name only those in later groups of `src/lib.rs`.
+//! Imports form no cycle, between the top-level modules or inside them.
+//!
+//! In each module, its own file and each of its children count as one unit. A name that is
+//! re-exported counts as an import of the file that defines it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use syn::visit::{self, Visit};
+use syn::{Item, ItemMod, ItemUse, UseTree, Visibility};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
-/// Blank lines part the groups.
-fn groups() -> HashMap<String, usize> {
-    let root = fs::read_to_string(Path::new(SOURCE).join("lib.rs")).unwrap();
-    let declared = |line: &str| {
-        Some(line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';')?.to_owned())
-    };
-    let numbered = root.split("\n\n").enumerate();
-    numbered
-        .flat_map(|(number, group)| group.lines().filter_map(declared).map(move |it| (it, number)))
-        .collect()
+/// From the crate's root.
+type ModulePath = Vec<String>;
+
+/// What one file names.
+#[derive(Default)]
+struct File {
+    /// The module that is being read, which is deeper than the file inside `mod name { … }`.
+    scope: ModulePath,
+    children: BTreeSet<String>,
+    /// The path behind each name that a `use` brings in, and so offers to others.
+    uses: BTreeMap<String, ModulePath>,
+    paths: Vec<ModulePath>,
 }
 
-fn files(path: PathBuf) -> Vec<PathBuf> {
-    match fs::read_dir(&path) {
-        Ok(entries) => entries.flat_map(|entry| files(entry.unwrap().path())).collect(),
-        Err(_) => Vec::from_iter(path.extension().is_some_and(|it| it == "rs").then_some(path)),
+impl File {
+    fn parse(module: ModulePath, code: &str) -> Self {
+        let syntax = syn::parse_file(code).unwrap();
+        let children = syntax.items.iter().filter_map(|item| match item {
+            Item::Mod(child) => Some(child.ident.to_string()),
+            _ => None,
+        });
+        let mut file = Self { scope: module, children: children.collect(), ..Self::default() };
+        file.visit_file(&syntax);
+        file
     }
-}
 
-/// The first word of each path that follows `prefix`, looking into braces.
-fn named_after<'a>(code: &'a str, prefix: &str) -> Vec<&'a str> {
-    let word =
-        |text: &'a str| text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next();
-    let mut names = Vec::new();
-    for rest in code.split(prefix).skip(1) {
-        names.extend(word(rest));
-        let mut depth = 0;
-        for (at, character) in rest.char_indices() {
-            depth += i32::from(character == '{') - i32::from(character == '}');
-            match (depth, character) {
-                (..=0, _) => break,
-                (1, '{' | ',') => names.extend(word(&rest[at + 1..])),
-                _ => {}
-            }
-        }
-    }
-    names
-}
-
-#[test]
-fn imports_point_down() {
-    let (groups, mut imports) = (groups(), 0);
-    for file in files(SOURCE.into()) {
-        let path = file.strip_prefix(SOURCE).unwrap().with_extension("");
-        let parts: Vec<_> =
-            path.iter().filter_map(|it| it.to_str()).filter(|it| *it != "mod").collect();
-        let Some(own_group) = groups.get(parts[0]) else {
-            assert!(["lib", "bin"].contains(&parts[0]), "{file:?} is in no group");
-            continue;
+    /// A path that starts outside this crate, or at a name that is no module, is `None`.
+    fn absolute(&self, path: &[String]) -> Option<ModulePath> {
+        let ups = path.iter().take_while(|it| *it == "super").count();
+        let (base, rest) = match path.first()?.as_str() {
+            "crate" => (&[][..], &path[1..]),
+            "self" => (&self.scope[..], &path[1..]),
+            "super" => (&self.scope[..self.scope.len() - ups], &path[ups..]),
+            first if self.children.contains(first) => (&self.scope[..], path),
+            first => (&self.uses.get(first)?[..], &path[1..]),
         };
-        let text = fs::read_to_string(&file).unwrap();
-        let code: Vec<_> =
-            text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-        let (code, up_to_the_root) = (code.join("\n"), "super::".repeat(parts.len()));
-        for name in [named_after(&code, "crate::"), named_after(&code, &up_to_the_root)].concat() {
-            if let Some(group) = groups.get(name).filter(|_| name != parts[0]) {
-                assert!(group > own_group, "{file:?} imports {name}, which is not below it");
-                imports += 1;
+        Some(base.iter().chain(rest.iter().filter(|it| *it != "self")).cloned().collect())
+    }
+
+    fn add_use(&mut self, mut path: Vec<String>, tree: &UseTree, is_export: bool) {
+        let (name, alias) = match tree {
+            UseTree::Path(it) => {
+                path.push(it.ident.to_string());
+                return self.add_use(path, &it.tree, is_export);
+            }
+            UseTree::Group(it) => {
+                return it.items.iter().for_each(|it| self.add_use(path.clone(), it, is_export));
+            }
+            UseTree::Glob(_) => return self.paths.extend(self.absolute(&path)),
+            UseTree::Name(it) => (&it.ident, None),
+            UseTree::Rename(it) => (&it.ident, Some(it.rename.to_string())),
+        };
+        path.push(name.to_string());
+        let Some(path) = self.absolute(&path) else { return };
+        self.paths.extend((!is_export).then(|| path.clone()));
+        self.uses.extend(alias.or(path.last().cloned()).map(|name| (name, path)));
+    }
+}
+
+impl Visit<'_> for File {
+    fn visit_item_use(&mut self, item: &ItemUse) {
+        self.add_use(Vec::new(), &item.tree, !matches!(item.vis, Visibility::Inherited));
+    }
+
+    fn visit_item_mod(&mut self, item: &ItemMod) {
+        if item.ident != "tests" {
+            self.scope.push(item.ident.to_string());
+            visit::visit_item_mod(self, item);
+            self.scope.pop();
+        }
+    }
+
+    fn visit_visibility(&mut self, _: &Visibility) {}
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        let names: Vec<_> = path.segments.iter().map(|it| it.ident.to_string()).collect();
+        if names.len() > 1 || self.uses.contains_key(&names[0]) {
+            self.paths.extend(self.absolute(&names));
+        }
+        visit::visit_path(self, path);
+    }
+}
+
+#[derive(Default)]
+struct Crate(BTreeMap<ModulePath, File>);
+
+impl Crate {
+    fn read(&mut self, path: &Path) {
+        if let Ok(entries) = fs::read_dir(path) {
+            return entries.for_each(|entry| self.read(&entry.unwrap().path()));
+        }
+        let module = path.strip_prefix(SOURCE).unwrap().with_extension("");
+        let names =
+            module.iter().filter_map(|it| it.to_str()).filter(|it| !["mod", "lib"].contains(it));
+        let module: ModulePath = names.map(Into::into).collect();
+        // The simulator is one test, whose parts all share one world.
+        let is_test =
+            module.iter().any(|it| ["tests", "races", "simulator", "bin"].contains(&&**it));
+        if path.extension().is_some_and(|it| it == "rs") && !is_test {
+            self.add(module, &fs::read_to_string(path).unwrap());
+        }
+    }
+
+    fn add(&mut self, module: ModulePath, code: &str) {
+        self.0.insert(module.clone(), File::parse(module, code));
+    }
+
+    /// The file that defines what `path` names. `None` if it names a module.
+    fn definer(&self, path: &[String]) -> Option<ModulePath> {
+        let depth = (0..=path.len()).rfind(|depth| self.0.contains_key(&path[..*depth]))?;
+        let (module, [name, rest @ ..]) = path.split_at(depth) else { return None };
+        match self.0[module].uses.get(name) {
+            Some(origin) => self.definer(&[origin, rest].concat()),
+            None => Some(module.to_vec()),
+        }
+    }
+
+    /// Each import as the two units, in the innermost module that holds both files.
+    fn imports(&self) -> BTreeSet<(String, String)> {
+        let mut imports = BTreeSet::new();
+        for (from, file) in &self.0 {
+            for to in file.paths.iter().filter_map(|it| self.definer(it)).filter(|to| to != from) {
+                let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+                let unit = |file: &[String]| {
+                    [&file[..shared], &[file.get(shared).cloned().unwrap_or("mod".into())]]
+                        .concat()
+                        .join("/")
+                };
+                imports.insert((unit(from), unit(&to)));
+            }
+        }
+        imports
+    }
+
+    /// What is left once every import that cannot be on a cycle is taken away.
+    fn cycles(&self) -> BTreeSet<(String, String)> {
+        let mut left = self.imports();
+        loop {
+            let (sources, targets): (BTreeSet<_>, BTreeSet<_>) = left.iter().cloned().unzip();
+            let count = left.len();
+            left.retain(|(from, to)| targets.contains(from) && sources.contains(to));
+            if left.len() == count {
+                return left;
             }
         }
     }
-    assert!(imports > groups.len(), "hardly any import was found");
+}
+
+fn wakegate() -> Crate {
+    let mut wakegate = Crate::default();
+    wakegate.read(SOURCE.as_ref());
+    wakegate
 }
 
 #[test]
-fn a_name_is_found_inside_braces_but_not_deeper() {
-    let code = "use crate::{a, b::{x, y},\n c}; crate::d::e(f, g);";
-    assert_eq!(named_after(code, "crate::"), ["", "a", "b", "c", "d"]);
+fn imports_form_no_cycle() {
+    let cycles: Vec<_> =
+        wakegate().cycles().iter().map(|(from, to)| format!("{from} -> {to}")).collect();
+    assert!(cycles.is_empty(), "{cycles:#?}");
+}
+
+/// Blank lines part the groups of modules in `src/lib.rs`.
+#[test]
+fn a_top_level_module_imports_only_from_later_groups() {
+    let root = fs::read_to_string(Path::new(SOURCE).join("lib.rs")).unwrap();
+    let group =
+        |module: &str| root.split("\n\n").position(|it| it.contains(&format!("mod {module};")));
+    let imports = wakegate().imports();
+    let top_level: Vec<_> = imports.iter().filter(|(from, _)| !from.contains('/')).collect();
+    for (from, to) in &top_level {
+        assert!(from == "mod" || group(from).is_some(), "{from} is in no group");
+        assert!(group(from) < group(to), "{from} imports {to}, which is not below it");
+    }
+    assert!(top_level.len() > root.matches("mod ").count(), "hardly any import was found");
+}
+
+#[test]
+fn a_cycle_is_found_through_braces_and_re_exports_but_a_re_export_is_none() {
+    let with = |code| {
+        let mut sample = Crate::default();
+        sample.add(vec!["a".into()], "mod b; mod c; pub use b::B; pub use c::C;");
+        sample
+            .add(vec!["a".into(), "b".into()], "use super::{c::{self}, Other}; fn f() { c::g() }");
+        sample.add(vec!["a".into(), "c".into()], code);
+        sample.cycles().len()
+    };
+    assert_eq!(with("pub struct C;"), 0);
+    assert_eq!(with("use super::B;"), 2);
+    assert_eq!(with("fn g() { crate::a::b::f() }"), 2);
 }

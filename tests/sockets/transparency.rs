@@ -30,6 +30,8 @@ async fn an_h2c_pod_gets_such_a_target_percent_encoded() {
     let (_shop, gate) = serve(Protocol::H2c.spec(), [pod.ready()]).await;
     gate.raw(r#"GET /search?q="a"&f=<b>"#, &[]).await.expect_status(200).await;
     assert_eq!(pod.last_request().uri.query(), Some("q=%22a%22&f=%3Cb%3E"));
+    gate.raw("GET http://shop.test/<a>", &[]).await.expect_status(200).await;
+    assert_eq!(pod.last_request().uri.path(), "/%3Ca%3E");
 }
 
 #[tokio::test]

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -42,7 +41,7 @@ struct Accepting<'a>(&'a Shared);
 
 impl Drop for Accepting<'_> {
     fn drop(&mut self) {
-        self.0.accepting.store(false, SeqCst);
+        self.0.set_accepting(false);
     }
 }
 
@@ -56,18 +55,17 @@ impl Acceptor {
             Ok(_) = self.synced.wait_for(|synced| *synced) => {}
             () = closing(stage.clone()) => return Ok(()),
         }
-        worker.shared.accepting.store(true, SeqCst);
+        worker.shared.set_accepting(true);
         let _accepting = Accepting(&worker.shared);
-        let listen = |listener, listener_state| {
-            listen(worker, &self.handoffs, listener, listener_state, stage.clone())
-        };
+        let listen =
+            |listener, state| listen(worker, &self.handoffs, listener, state, stage.clone());
         let mut listeners: FuturesUnordered<_> =
             self.listeners.into_iter().map(|listener| listen(listener, None)).collect();
         loop {
             tokio::select! {
                 biased;
                 Some(ended) = listeners.next() => ended?,
-                Some((listener, listener_state)) = self.opened.recv() => listeners.push(listen(listener, Some(listener_state))),
+                Some((listener, state)) = self.opened.recv() => listeners.push(listen(listener, Some(state))),
                 () = closing(stage.clone()), if listeners.is_empty() => return Ok(()),
             }
         }
@@ -83,13 +81,12 @@ async fn listen(
     worker: &Rc<Worker>,
     handoffs: &[mpsc::Sender<Handoff>],
     listener: std::net::TcpListener,
-    listener_state: Option<Arc<ListenerState>>,
+    state: Option<Arc<ListenerState>>,
     stage: watch::Receiver<Stage>,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
-    let place = |stream, peer| place(worker, handoffs, stream, peer, listener_state.clone());
-    let listener_closed =
-        OptionFuture::from(listener_state.as_ref().map(|it| it.closed.notified()));
+    let place = |stream, peer| place(worker, handoffs, stream, peer, state.clone());
+    let listener_closed = OptionFuture::from(state.as_ref().map(|it| it.closed()));
     tokio::select! {
         biased;
         () = accept_forever(&worker.shared, &listener, place) => {}
@@ -138,7 +135,7 @@ fn place(
     handoffs: &[mpsc::Sender<Handoff>],
     stream: TcpStream,
     peer: SocketAddr,
-    listener_state: Option<Arc<ListenerState>>,
+    state: Option<Arc<ListenerState>>,
 ) {
     let shared = &worker.shared;
     let (open, limit) = (shared.open_connections(), shared.settings.max_connections);
@@ -146,9 +143,9 @@ fn place(
     if open >= limit.saturating_add((limit / 16).max(64)) {
         return;
     }
-    let counts = shared.connections.iter().map(|count| count.load(SeqCst));
-    let idlest = counts.enumerate().min_by_key(|(_, count)| *count).map_or(0, |(index, _)| index);
-    let permit = |worker| Permit::new(shared, worker, peer.ip().to_canonical(), listener_state);
+    let idlest =
+        (0..handoffs.len()).min_by_key(|worker| shared.connections_of(*worker)).unwrap_or(0);
+    let permit = |worker| Permit::new(shared, worker, peer.ip().to_canonical(), state);
     match (idlest > 0).then(|| handoffs[idlest].try_reserve().ok()).flatten() {
         None => spawn(worker, stream, permit(0)),
         Some(handoff) => match stream.into_std() {

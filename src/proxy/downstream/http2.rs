@@ -8,20 +8,19 @@ use std::rc::Rc;
 use std::task::{Poll, ready};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use h2::Reason;
 use h2::server::{Builder, SendResponse};
-use h2::{Reason, RecvStream};
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE};
-use http::{HeaderValue, Method, Request, Response};
+use http::{HeaderValue, Method, Response};
 use hyper::body::Body;
 use tokio::io::AsyncReadExt;
 use tokio::task::spawn_local;
 
-use crate::budget::{Pressure, Resource};
 use crate::clock;
 use crate::model::Moment;
 use crate::proxy::connection::{Downstream, LAST_CHANCE};
-use crate::proxy::forward::{self, Received, ResponseBody};
-use crate::proxy::h2_body::{Chunk, Sender};
+use crate::proxy::forward::{Forwarding, ResponseBody};
+use crate::proxy::h2_body::{Chunk, Receiver, Sender};
 use crate::proxy::request_body::Source;
 use crate::proxy::timer::{TICK, Timer};
 use crate::proxy::{close, limits};
@@ -69,7 +68,16 @@ async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_byt
         loop {
             while let Poll::Ready(next) = http.poll_accept(cx) {
                 let Some(Ok((request, respond))) = next else { return Poll::Ready(()) };
-                spawn_local(serve_stream(downstream.clone(), Box::new(request), respond));
+                let (head, body) = request.into_parts();
+                let is_head = head.method == Method::HEAD;
+                let forwarding =
+                    Forwarding::begin(downstream, head, Source::Http2(Receiver::new(body)), None);
+                spawn_local(serve_stream(
+                    forwarding,
+                    is_head,
+                    respond,
+                    downstream.worker.timers.timer(),
+                ));
             }
             if downstream.must_be_shed() {
                 return Poll::Ready(());
@@ -103,17 +111,16 @@ fn goaway_at(downstream: &Downstream) -> Moment {
 }
 
 async fn serve_stream(
-    downstream: Rc<Downstream>,
-    request: Box<Request<RecvStream>>,
+    forwarding: Forwarding,
+    is_head: bool,
     respond: SendResponse<Chunk>,
+    mut timer: Timer,
 ) {
-    let is_head = request.method() == Method::HEAD;
     let respond = RefCell::new(respond);
     let response = {
         // It fails only on a stream that is over.
         let on_interim = |interim| _ = respond.borrow_mut().send_informational(interim);
-        let received = Received { request: request.map(Source::Http2), spelling: None };
-        let mut forwarding = pin!(forward::request(&downstream, received, &on_interim));
+        let mut forwarding = pin!(forwarding.response(&on_interim));
         poll_fn(|cx| {
             // First, so that a request which is cancelled already costs its pod nothing.
             if respond.borrow_mut().poll_reset(cx).is_ready() {
@@ -133,13 +140,12 @@ async fn serve_stream(
     };
 
     let mut sender = Sender::new(stream, body.account().cloned(), usize::MAX);
-    let mut timer = downstream.worker.timers.timer();
     let failure = poll_fn(|cx| {
         if let Poll::Ready(sent) = sender.poll_send(cx, &mut body) {
             return Poll::Ready(sent.err());
         }
         let Some(account) = sender.stalled_account() else { return Poll::Pending };
-        if account.pressure(Resource::Memory) == Pressure::Shed {
+        if account.must_shed() {
             body.count_cut();
             return Poll::Ready(Some(h2::Error::from(Reason::ENHANCE_YOUR_CALM).into()));
         }

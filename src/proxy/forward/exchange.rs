@@ -13,7 +13,7 @@ use http::header::{HOST, TE};
 use http::{HeaderValue, Method, Response, Version};
 
 use super::direct_response::DirectResponse;
-use super::hold::{Burden, Hold};
+use super::hold::{Hold, HoldTerms};
 use super::in_flight::{InFlight, sample};
 use super::local_reply::{Dialect, LocalReply};
 use super::relay::relay;
@@ -21,11 +21,11 @@ use super::response_body::ResponseBody;
 use super::websocket;
 use crate::clock;
 use crate::model::Moment;
-use crate::pool::{ActiveRequest, Preference, Slot};
+use crate::pool::{ActiveRequest, DialError, Outcome, Preference, Slot};
 use crate::proxy::connection::OpenRequest;
 use crate::proxy::request_body::RequestBody;
 use crate::proxy::upstream::{
-    self, Attempt, Failure, OnInterim, Reuse, Upgrade, UpstreamBody, UpstreamRequest,
+    self, Attempt, Failure, OnInterim, Reuse, Upgrade, UpstreamRequest, UpstreamResponse,
 };
 use crate::proxy::{headers, limits};
 
@@ -37,17 +37,8 @@ const MAX_INTERIM: u32 = 16;
 const STALLED_BODY: Duration = Duration::from_secs(1);
 
 /// A request that is well formed and has a service to go to.
-pub struct Routed {
-    pub request: UpstreamRequest,
-    pub active: ActiveRequest,
-    pub open: OpenRequest,
-    pub arrived: Moment,
-    /// For a request that a `noWake` rule matches.
-    pub direct_response: Option<DirectResponse>,
-}
-
 pub struct Exchange {
-    request: UpstreamRequest,
+    request: Box<UpstreamRequest>,
     active: ActiveRequest,
     open: OpenRequest,
     hold: Hold,
@@ -59,26 +50,14 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn run(
-        routed: Routed,
-        on_interim: OnInterim<'_>,
-    ) -> impl Future<Output = Response<ResponseBody>> {
-        let mut exchange = Self::new(routed);
-        async move {
-            let count = Cell::new(0);
-            let on_interim = |mut interim: Response<()>| {
-                if count.get() < MAX_INTERIM {
-                    count.set(count.get() + 1);
-                    headers::strip_hop_by_hop(interim.headers_mut());
-                    on_interim(interim);
-                }
-            };
-            let outcome = exchange.try_pods(&on_interim).await;
-            exchange.respond(outcome)
-        }
-    }
-
-    fn new(Routed { mut request, active, open, arrived, direct_response }: Routed) -> Self {
+    /// `direct_response` is for a request that a `noWake` rule matches.
+    pub fn new(
+        mut request: Box<UpstreamRequest>,
+        active: ActiveRequest,
+        open: OpenRequest,
+        arrived: Moment,
+        direct_response: Option<DirectResponse>,
+    ) -> Box<Self> {
         let head = &mut request.head;
         let hop = headers::strip_hop_by_hop(&mut head.headers);
         if hop.takes_trailers {
@@ -100,13 +79,26 @@ impl Exchange {
         }
         let reuse = if head.method.is_idempotent() { Reuse::Any } else { Reuse::Recent };
         let hold = Hold::new(arrived, open.logins.preference(&active));
-        Self { request, active, open, hold, direct_response, reuse, lost: 0, unsent: 0 }
+        Box::new(Self { request, active, open, hold, direct_response, reuse, lost: 0, unsent: 0 })
+    }
+
+    pub async fn run(mut self: Box<Self>, on_interim: OnInterim<'_>) -> Response<ResponseBody> {
+        let count = Cell::new(0);
+        let on_interim = |mut interim: Response<()>| {
+            if count.get() < MAX_INTERIM {
+                count.set(count.get() + 1);
+                headers::strip_hop_by_hop(interim.headers_mut());
+                on_interim(interim);
+            }
+        };
+        let outcome = self.try_pods(&on_interim).await;
+        self.respond(outcome)
     }
 
     async fn try_pods(
         &mut self,
         on_interim: OnInterim<'_>,
-    ) -> Result<(Response<UpstreamBody>, Slot), LocalReply> {
+    ) -> Result<(Box<UpstreamResponse>, Slot), LocalReply> {
         if !headers::add_pass(&mut self.request.head.headers, &self.active.service.mark) {
             return Err(LocalReply::Loop);
         }
@@ -123,7 +115,7 @@ impl Exchange {
             self.prepare(&slot, now);
             match self.send(&mut slot, now, on_interim).await {
                 Ok(response) => {
-                    slot.answered();
+                    slot.report(Outcome::Answered);
                     return Ok((response, slot));
                 }
                 Err(failure) => Box::pin(self.recover(failure, slot, now)).await?,
@@ -138,8 +130,8 @@ impl Exchange {
             self.direct_response.or_else(|| DirectResponse::waiting_page(head, service));
         self.active.lasts(|| sample(head, self.hold.arrived));
         self.hold.read_deadline(&head.headers);
-        let burden = Burden::of(&self.request, self.direct_response);
-        self.hold.wait(&self.active, &mut self.open, burden).await
+        let terms = HoldTerms::of(&self.request, self.direct_response);
+        self.hold.wait(&self.active, &mut self.open, terms).await
     }
 
     /// Changes what depends on the pod and on the time.
@@ -155,14 +147,14 @@ impl Exchange {
 
     fn respond(
         self,
-        outcome: Result<(Response<UpstreamBody>, Slot), LocalReply>,
+        outcome: Result<(Box<UpstreamResponse>, Slot), LocalReply>,
     ) -> Response<ResponseBody> {
         let Self { request, active, mut open, hold, direct_response, .. } = self;
         let mut response = match outcome {
             Ok((response, slot)) => {
-                active.service.counters.responses.count(response.status());
+                active.service.counters.responses.count(response.head.status);
                 active.service.counters.response_start.observe(clock::now() - hold.arrived);
-                open.answered(&response);
+                open.answered(response.head.status, &response.head.headers);
                 relay(response, request, InFlight { slot, active, open, arrived: hold.arrived })
             }
             Err(reply) => {
@@ -175,7 +167,7 @@ impl Exchange {
                         reply.respond(Dialect::of(&request.head.headers))
                     }
                 };
-                open.answered(&response);
+                open.answered(response.status(), response.headers());
                 response
             }
         };
@@ -193,8 +185,8 @@ impl Exchange {
         slot: &mut Slot,
         now: Moment,
         on_interim: OnInterim<'_>,
-    ) -> Result<Response<UpstreamBody>, Failure> {
-        let (worker, request) = (&self.open.worker, &self.request);
+    ) -> Result<Box<UpstreamResponse>, Failure> {
+        let (worker, request) = (&self.open.worker, &*self.request);
         let policy = self.active.service.policy();
         let (timeout, answer_by) =
             (policy.response_start, policy.answer_within.deadline(self.hold.arrived));
@@ -207,6 +199,7 @@ impl Exchange {
             if let Poll::Ready(outcome) = sending.as_mut().poll(cx) {
                 return Poll::Ready(outcome);
             }
+            request.body.iter().for_each(RequestBody::compact);
             if request.body.as_ref().is_some_and(RequestBody::must_be_shed) {
                 return Poll::Ready(Err(Failure::Shed));
             }
@@ -235,7 +228,7 @@ impl Exchange {
         self.check_body(&failure, began)?;
         self.unsent += u32::from(matches!(failure, Failure::Unsent));
         if failure.is_unreachable() || self.unsent > MAX_UNSENT {
-            slot.missed();
+            slot.report(Outcome::Unreachable);
         }
         self.hold.preference = Preference::Avoid(slot.endpoint().key());
         self.hold.read_deadline(&self.request.head.headers);
@@ -247,11 +240,11 @@ impl Exchange {
             Failure::Garbled(_) => {
                 return Err(LocalReply::UpstreamFailed("the service sent an invalid response"));
             }
-            Failure::OutOfSockets(_) => {
+            Failure::Dial(DialError::OutOfSockets(_)) => {
                 drop(slot);
                 self.hold.wait_for_socket(&self.active, &self.open.worker.pool).await?;
             }
-            Failure::Unreachable(_) | Failure::Unsent if can_replay => {}
+            Failure::Dial(_) | Failure::Handshake(_) | Failure::Unsent if can_replay => {}
             _ => self.repeat(&failure, can_replay)?,
         }
         self.hold.retry(&self.active)

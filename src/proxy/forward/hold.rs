@@ -35,22 +35,24 @@ pub struct Hold {
     pub waited: Option<Duration>,
 }
 
-/// What it takes to keep something waiting.
+/// What a request costs while it waits, and how long it is willing to.
 #[derive(Clone, Copy)]
-pub struct Burden {
+pub struct HoldTerms<'a> {
+    body: Option<&'a RequestBody>,
     bytes: u64,
     /// After this long it would rather have another answer than wait for a pod to start.
-    patience: Timeout,
+    max_wait: Timeout,
 }
 
-impl Burden {
-    pub const CONNECTION: Self = Self { bytes: OVERHEAD_BYTES, patience: Timeout::Never };
+impl<'a> HoldTerms<'a> {
+    pub const CONNECTION: Self =
+        Self { body: None, bytes: OVERHEAD_BYTES, max_wait: Timeout::Never };
 
-    pub fn of(request: &UpstreamRequest, direct_response: Option<DirectResponse>) -> Self {
+    pub fn of(request: &'a UpstreamRequest, direct_response: Option<DirectResponse>) -> Self {
         let body = request.body.as_ref().map_or(0, RequestBody::memory);
         let bytes = OVERHEAD_BYTES + HeadSize::of(&request.head).memory() + body;
-        let patience = direct_response.map_or(Timeout::Never, |it| Timeout::After(it.after()));
-        Self { bytes, patience }
+        let max_wait = direct_response.map_or(Timeout::Never, |it| Timeout::After(it.after()));
+        Self { body: request.body.as_ref(), bytes, max_wait }
     }
 }
 
@@ -106,30 +108,32 @@ impl Hold {
         &mut self,
         route: &ActiveRequest,
         open: &mut OpenRequest,
-        burden: Burden,
+        terms: HoldTerms<'_>,
     ) -> Result<Slot, LocalReply> {
         let began = clock::now();
         let deadline = self.deadline(route);
         if !route.is_activity() && !route.has_pods() {
             return Err(LocalReply::Waking);
         }
-        let gives_up_at = burden.patience.deadline(self.arrived);
+        let gives_up_at = terms.max_wait.deadline(self.arrived);
         let waiter = Waiter {
             preference: self.preference,
             arrived: self.arrived,
-            bytes: burden.bytes,
+            bytes: terms.bytes,
             returning: self.is_returning,
             wakes: route.is_activity(),
         };
         let mut ticket = route.enqueue(waiter).map_err(LocalReply::Denied)?;
         let mut timer = open.worker.timers.timer();
-        let mut spell = Spell { began, has_waited: false, total: &mut self.waited, route, open };
+        let mut queue_time =
+            QueueTime { began, has_waited: false, total: &mut self.waited, route, open };
         poll_fn(|cx| {
+            terms.body.inspect(|body| body.compact());
             let mut look_at = deadline;
             if let Poll::Ready(answer) = Pin::new(&mut ticket).poll(cx) {
                 return Poll::Ready(answer.map_err(LocalReply::Denied));
             }
-            spell.has_waited = true;
+            queue_time.has_waited = true;
             let now = clock::now();
             if now < gives_up_at {
                 look_at = look_at.min(gives_up_at.max(now + TICK));
@@ -144,8 +148,8 @@ impl Hold {
     }
 }
 
-/// One spell in the queue. It is counted when dropped, so also if the caller gives up.
-struct Spell<'a> {
+/// One stay in the queue. It is counted when dropped, so also if the caller gives up.
+struct QueueTime<'a> {
     began: Moment,
     has_waited: bool,
     total: &'a mut Option<Duration>,
@@ -153,7 +157,7 @@ struct Spell<'a> {
     open: &'a mut OpenRequest,
 }
 
-impl Drop for Spell<'_> {
+impl Drop for QueueTime<'_> {
     fn drop(&mut self) {
         if self.has_waited {
             let waited = clock::now() - self.began;

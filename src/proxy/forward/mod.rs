@@ -18,6 +18,6 @@ mod websocket;
 pub use direct_response::WAITING_PAGE;
 pub use local_reply::{Dialect, LocalReply};
 pub use response_body::ResponseBody;
-pub use route::{Received, request};
+pub use route::Forwarding;
 pub use tcp::tcp;
 pub use tunnel::Tunnel;

@@ -12,14 +12,14 @@ use super::tunnel::Tunnel;
 use super::websocket;
 use crate::clock;
 use crate::proxy::headers;
-use crate::proxy::upstream::{Upgrade, UpstreamBody, UpstreamRequest};
+use crate::proxy::upstream::{Upgrade, UpstreamRequest, UpstreamResponse};
 
 pub fn relay(
-    response: Response<UpstreamBody>,
-    request: UpstreamRequest,
+    mut response: Box<UpstreamResponse>,
+    request: Box<UpstreamRequest>,
     mut in_flight: InFlight,
 ) -> Response<ResponseBody> {
-    let (mut head, mut body) = response.into_parts();
+    let UpstreamResponse { head, body } = &mut *response;
     let hop = headers::strip_hop_by_hop(&mut head.headers);
     head.version = Version::HTTP_11;
     let case = body.take_header_case();
@@ -27,22 +27,22 @@ pub fn relay(
         let reply = LocalReply::UpstreamFailed(cause);
         reply.count(&in_flight.active.service);
         let response = reply.respond(Dialect::of(&request.head.headers));
-        in_flight.open.answered(&response);
+        in_flight.open.answered(response.status(), response.headers());
         response
     };
 
     match (head.status, request.upgrade, hop.upgrade) {
         (StatusCode::SWITCHING_PROTOCOLS, Some(Upgrade::Stream), Some(_)) => {
-            websocket::accept(&mut head);
+            websocket::accept(head);
         }
         (StatusCode::SWITCHING_PROTOCOLS, upgrade, protocol) => {
-            let Some((protocol, pod)) = upgrade.and(protocol).zip(body.into_raw()) else {
+            let Some((protocol, pod)) = upgrade.and(protocol).zip(body.take_raw()) else {
                 return fail(&mut in_flight, "the service switched protocols unasked");
             };
             headers::ask_to_upgrade(&mut head.headers, protocol);
             in_flight.active.lasts(|| sample(&request.head, clock::now()));
             let tunnel = Tunnel::new(pod, in_flight);
-            return Response::from_parts(head, ResponseBody::tunnel(tunnel, case));
+            return Response::from_parts(response.head, ResponseBody::tunnel(tunnel, case));
         }
         // Over HTTP/2, any success would tell the caller that its WebSocket is open.
         (status, Some(Upgrade::Stream), _) if status.is_success() => {
@@ -61,6 +61,7 @@ pub fn relay(
         Poll::Pending => (None, false),
     };
     if has_ended {
+        let UpstreamResponse { head, body } = *response;
         // Before the slot, so that the next in the queue finds the connection in the pool.
         drop(body);
         return Response::from_parts(head, ResponseBody::whole(first, request.memory, case));
@@ -70,7 +71,7 @@ pub fn relay(
         && !head.headers.contains_key(CONTENT_LENGTH);
     let on_break = if takes_status { OnBreak::GrpcUnavailable } else { OnBreak::Reset };
     Response::from_parts(
-        head,
-        ResponseBody::stream(first, body, request, in_flight, on_break, case),
+        response.head,
+        ResponseBody::stream(first, response.body, request, in_flight, on_break, case),
     )
 }

@@ -28,8 +28,10 @@ use crate::proxy::timer::Timer;
 use crate::proxy::upstream::{UpstreamBody, UpstreamRequest};
 use crate::tasks::{BoxError, Owned};
 
+pub struct ResponseBody(Box<Content>);
+
 #[derive(Default)]
-pub struct ResponseBody {
+struct Content {
     /// What is already in hand.
     first: Option<Frame<Bytes>>,
     rest: Rest,
@@ -72,7 +74,10 @@ struct Stream {
 
 impl ResponseBody {
     pub fn text(text: String) -> Self {
-        Self { first: (!text.is_empty()).then(|| Frame::data(text.into())), ..Self::default() }
+        Self(Box::new(Content {
+            first: (!text.is_empty()).then(|| Frame::data(text.into())),
+            ..Content::default()
+        }))
     }
 
     pub(super) fn whole(
@@ -80,22 +85,31 @@ impl ResponseBody {
         memory: Charge,
         header_case: Option<HeaderCase>,
     ) -> Self {
-        Self { first: frame, rest: Rest::Nothing, memory: Some(memory), header_case }
+        Self(Box::new(Content {
+            first: frame,
+            rest: Rest::Nothing,
+            memory: Some(memory),
+            header_case,
+        }))
     }
 
     pub(super) fn tunnel(tunnel: Tunnel, header_case: Option<HeaderCase>) -> Self {
-        Self { rest: Rest::Tunnel(Box::new(tunnel)), header_case, ..Self::default() }
+        Self(Box::new(Content {
+            rest: Rest::Tunnel(Box::new(tunnel)),
+            header_case,
+            ..Content::default()
+        }))
     }
 
     pub(super) fn stream(
         first: Option<Frame<Bytes>>,
         body: UpstreamBody,
-        request: UpstreamRequest,
+        request: Box<UpstreamRequest>,
         in_flight: InFlight,
         on_break: OnBreak,
         header_case: Option<HeaderCase>,
     ) -> Self {
-        let UpstreamRequest { head, body: request_body, memory, .. } = request;
+        let UpstreamRequest { head, body: request_body, memory, .. } = *request;
         request_body.iter().for_each(RequestBody::commit);
         let (limits, timer) = (in_flight.limits(), in_flight.open.worker.timers.timer());
         let read_ahead = memory.account().charge(Resource::Memory, body.read_ahead());
@@ -104,26 +118,26 @@ impl ResponseBody {
         let stream = Rc::new(RefCell::new(Some(stream)));
         let _watchdog = Owned::new(spawn_local(watch(Rc::downgrade(&stream), head, limits, timer)));
         let rest = Rest::Stream { stream, on_break, _watchdog };
-        Self { first, rest, memory: Some(memory), header_case }
+        Self(Box::new(Content { first, rest, memory: Some(memory), header_case }))
     }
 
     /// Whether more is to come than is in hand.
     pub fn is_streamed(&self) -> bool {
-        matches!(self.rest, Rest::Stream { .. })
+        matches!(self.0.rest, Rest::Stream { .. })
     }
 
     pub fn account(&self) -> Option<&Arc<Account>> {
-        self.memory.as_ref().map(Charge::account)
+        self.0.memory.as_ref().map(Charge::account)
     }
 
     /// How the pod spelled the names in the head.
     pub fn take_header_case(&mut self) -> Option<HeaderCase> {
-        self.header_case.take()
+        self.0.header_case.take()
     }
 
     /// What follows a 101.
     pub fn take_tunnel(&mut self) -> Option<Box<Tunnel>> {
-        let Rest::Tunnel(tunnel) = std::mem::take(&mut self.rest) else { return None };
+        let Rest::Tunnel(tunnel) = std::mem::take(&mut self.0.rest) else { return None };
         Some(tunnel)
     }
 
@@ -138,7 +152,7 @@ impl ResponseBody {
     }
 
     fn with_stream(&self, action: impl FnOnce(&mut Stream)) {
-        if let Rest::Stream { stream, .. } = &self.rest {
+        if let Rest::Stream { stream, .. } = &self.0.rest {
             stream.borrow_mut().as_mut().map(action);
         }
     }
@@ -167,7 +181,8 @@ impl Stream {
     }
 }
 
-/// Cuts a stream that has gone idle or run out of time, or whose pod left long ago.
+/// Cuts a stream that has gone idle or run out of time, or whose pod left long ago. It is also
+/// woken whenever memory has grown.
 async fn watch(
     stream: Weak<RefCell<Option<Stream>>>,
     head: request::Parts,
@@ -177,7 +192,9 @@ async fn watch(
     let (began, mut head) = (clock::now(), Some(head));
     poll_fn(|cx| {
         let Some(stream) = stream.upgrade() else { return Poll::Ready(()) };
-        let Some(deadline) = stream.borrow().as_ref().map(|stream| {
+        let Some(deadline) = stream.borrow_mut().as_mut().map(|stream| {
+            stream.body.compact();
+            stream.request_body.iter().for_each(RequestBody::compact);
             let InFlight { active, open, .. } = &stream.in_flight;
             let long_at = open.worker.timers.once_past(began + LONG_REQUEST, || {
                 head.take().inspect(|head| active.lasts(|| sample(head, began)));
@@ -211,10 +228,10 @@ impl Body for ResponseBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if let Some(frame) = self.first.take() {
+        if let Some(frame) = self.0.first.take() {
             return Poll::Ready(Some(Ok(frame)));
         }
-        let Rest::Stream { stream, on_break, .. } = &self.rest else { return Poll::Ready(None) };
+        let Rest::Stream { stream, on_break, .. } = &self.0.rest else { return Poll::Ready(None) };
         let (frame, has_ended) = match &mut *stream.borrow_mut() {
             Some(stream) => (ready!(stream.poll_frame(cx)), stream.body.is_end_stream()),
             None => (Some(Err("the response was cut".into())), false),
@@ -229,17 +246,17 @@ impl Body for ResponseBody {
             None => (None, true),
         };
         if has_ended {
-            self.rest = Rest::Nothing;
+            self.0.rest = Rest::Nothing;
         }
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.first.is_none() && !self.is_streamed()
+        self.0.first.is_none() && !self.is_streamed()
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.first {
+        match &self.0.first {
             // A length that the pod declared is in the response's headers.
             _ if self.is_streamed() => SizeHint::default(),
             None => SizeHint::with_exact(0),

@@ -4,13 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures_util::future::{Either, ready};
+use http::Response;
 use http::request::Parts;
-use http::{Request, Response};
 
 use super::check::check;
 use super::direct_response::DirectResponse;
-use super::exchange::{Exchange, Routed};
+use super::exchange::Exchange;
 use super::local_reply::{Dialect, LocalReply};
 use super::response_body::ResponseBody;
 use crate::budget::Resource;
@@ -27,39 +26,46 @@ use crate::proxy::upstream::{OnInterim, Spelling, UpstreamRequest};
 /// The memory of an open request, apart from its head and bodies.
 const REQUEST_BYTES: u64 = 8 * 1024;
 
-/// A request as a caller sent it.
-pub struct Received {
-    pub request: Request<Source>,
-    /// From an HTTP/1 caller.
-    pub spelling: Option<Spelling>,
-}
+/// A request that has been routed, or the answer to one that goes no further.
+///
+/// Requests and responses are boxed throughout, since every layer would copy them.
+pub struct Forwarding(Result<Box<Exchange>, Box<Response<ResponseBody>>>);
 
-/// Resolves to the response of a pod, or to one of wakegate's own.
-pub fn request<'a>(
-    downstream: &Rc<Downstream>,
-    received: Received,
-    on_interim: OnInterim<'a>,
-) -> impl Future<Output = Response<ResponseBody>> + use<'a> {
-    match route(downstream, received) {
-        Ok(routed) => Either::Left(Exchange::run(routed, on_interim)),
-        Err(response) => Either::Right(ready(*response)),
+impl Forwarding {
+    /// `spelling` is from an HTTP/1 caller.
+    pub fn begin(
+        downstream: &Rc<Downstream>,
+        head: Parts,
+        body: Source,
+        spelling: Option<Spelling>,
+    ) -> Self {
+        Self(route(downstream, head, body, spelling))
+    }
+
+    /// Resolves to the response of a pod, or to one of wakegate's own.
+    pub async fn response(self, on_interim: OnInterim<'_>) -> Response<ResponseBody> {
+        match self.0 {
+            Ok(exchange) => exchange.run(on_interim).await,
+            Err(response) => *response,
+        }
     }
 }
 
 fn route(
     downstream: &Rc<Downstream>,
-    Received { request, spelling }: Received,
-) -> Result<Routed, Box<Response<ResponseBody>>> {
+    mut head: Parts,
+    body: Source,
+    spelling: Option<Spelling>,
+) -> Result<Box<Exchange>, Box<Response<ResponseBody>>> {
     let arrived = clock::now();
     let mut open = downstream.open_request(arrived);
     let (shared, filter) = (&downstream.worker.shared, downstream.filter());
-    let (mut head, body) = request.into_parts();
     if let Some(answer) =
         filter.and_then(|it| it.answer(&head.headers, downstream.stage() >= Stage::Leaving))
     {
         return Err(Box::new(answer.map(ResponseBody::text)));
     }
-    let size = HeadSize::of(&head);
+    let size = spelling.as_ref().map_or_else(|| HeadSize::of(&head), |it| it.names.size());
     let found = check(&head, size, spelling.as_ref()).and_then(|it| find(downstream, &head, it));
     if let Some(telemetry) = &shared.settings.telemetry {
         let service = found.as_ref().ok().map(|route| &route.service.id);
@@ -72,7 +78,7 @@ fn route(
             let reply = refused.as_ref().err().copied().unwrap_or(LocalReply::OverBudget);
             errors.count(reply.kind());
             let response = reply.respond(Dialect::of(&head.headers));
-            open.answered(&response);
+            open.answered(response.status(), response.headers());
             return Err(Box::new(response));
         }
     };
@@ -88,8 +94,9 @@ fn route(
     let account = &active.service.account;
     let memory = account.charge(Resource::Memory, REQUEST_BYTES + size.memory());
     let body = RequestBody::new(body, &head.headers, account);
-    let request = UpstreamRequest { head, body, spelling, upgrade: None, login: None, memory };
-    Ok(Routed { request, active, open, arrived, direct_response })
+    let request =
+        Box::new(UpstreamRequest { head, body, spelling, upgrade: None, login: None, memory });
+    Ok(Exchange::new(request, active, open, arrived, direct_response))
 }
 
 fn find(downstream: &Downstream, head: &Parts, host: &[u8]) -> Result<Arc<Route>, LocalReply> {

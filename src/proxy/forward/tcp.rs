@@ -9,17 +9,17 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::hold::{Burden, Hold};
+use super::hold::{Hold, HoldTerms};
 use super::in_flight::InFlight;
 use super::local_reply::LocalReply;
 use super::tunnel::Tunnel;
 use crate::clock;
 use crate::model::RequestSample;
-use crate::pool::{ActiveRequest, Preference, Route, Slot};
+use crate::pool::{ActiveRequest, DialError, Preference, Route, Slot};
 use crate::proxy::close::ResetOnDrop;
 use crate::proxy::connection::{Downstream, OpenRequest};
 use crate::proxy::socket::{Raw, Socket};
-use crate::proxy::upstream;
+use crate::proxy::upstream::{self, Failure};
 
 pub async fn tcp(downstream: &Rc<Downstream>, route: Arc<Route>) {
     let arrived = clock::now();
@@ -51,12 +51,12 @@ async fn connect(
     loop {
         let mut slot = match route.try_slot(hold.preference) {
             Some(slot) => slot,
-            None => hold.wait(route, open, Burden::CONNECTION).await?,
+            None => hold.wait(route, open, HoldTerms::CONNECTION).await?,
         };
         hold.preference = Preference::Avoid(slot.endpoint().key());
         match upstream::dial_raw(&mut slot, account).await {
             Ok(socket) => return Ok((socket, slot)),
-            Err(failure) if failure.is_unreachable() => slot.missed(),
+            Err(Failure::Dial(DialError::Unreachable(_))) => {}
             Err(_) => {
                 drop(slot);
                 hold.wait_for_socket(route, &open.worker.pool).await?;

@@ -15,7 +15,7 @@ use super::dial::{dial, is_worth_keeping, limit_unacknowledged};
 use super::failure::Failure;
 use crate::budget::{Account, Charge};
 use crate::model::Moment;
-use crate::pool::{IdleKey, Owner, Slot, Target};
+use crate::pool::{IdleKey, Outcome, Owner, Slot, Target};
 use crate::proxy::limits;
 use crate::proxy::socket::{STACK_READ_BYTES, Socket};
 
@@ -43,7 +43,7 @@ struct Detached {
 impl Connection {
     pub async fn open(slot: &mut Slot, account: &Arc<Account>) -> Result<Box<Self>, Failure> {
         let (stream, descriptor) = dial(slot, account).await?;
-        slot.reached();
+        slot.report(Outcome::Connected);
         Ok(Self::new(Socket::new(stream, Some(descriptor)), slot, Moment::START, false))
     }
 

@@ -2,16 +2,17 @@
 
 use std::io;
 
+use crate::pool::DialError;
 use crate::tasks::BoxError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// Never sent.
-    #[error("cannot connect: {0}")]
-    Unreachable(BoxError),
-    /// Never sent, through no fault of the pod.
-    #[error("cannot open a socket: {0}")]
-    OutOfSockets(io::Error),
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    /// Never sent.
+    #[error("the pod did not complete the handshake: {0}")]
+    Handshake(BoxError),
     /// Never sent.
     #[error("the head is above the limit that the pod has stated")]
     HeadTooLarge,
@@ -34,8 +35,9 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// Whether the pool has yet to hear that the pod cannot be reached. A dial tells it itself.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Lost { is_silent: true, .. })
+        matches!(self, Self::Handshake(_) | Self::Lost { is_silent: true, .. })
     }
 }
 

@@ -16,4 +16,4 @@ pub use failure::Failure;
 pub use login::Logins;
 pub use pool::ConnectionPool;
 pub use request::{Attempt, OnInterim, Reuse, Spelling, Upgrade, UpstreamRequest};
-pub use send::{UpstreamBody, send};
+pub use send::{UpstreamBody, UpstreamResponse, send};

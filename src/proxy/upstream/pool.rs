@@ -14,13 +14,13 @@ use http::HeaderValue;
 use tokio::sync::Notify;
 
 use super::connection::Connection;
-use super::dial::{IDLE_TIMEOUT, SHORT_IDLE_TIMEOUT};
+use super::dial::SHORT_IDLE_TIMEOUT;
 use super::http2;
 use super::request::Reuse;
 use crate::budget::{Account, Pressure, Resource};
 use crate::clock;
 use crate::model::Moment;
-use crate::pool::{EndpointKey, Owner, Service, Slot, Target};
+use crate::pool::{EndpointKey, IDLE_TIMEOUT, Owner, Service, Slot, Target};
 use crate::proxy::splice::{Pipe, Pipes};
 
 /// An app that waits for its connections to close on SIGTERM waits about this long for ours.
@@ -131,7 +131,7 @@ impl ConnectionPool {
             self.close_unused_at(Moment::NEVER);
             return tokio::time::sleep(LOOK_FOR_ROOM).await;
         }
-        let _turn = service.socket_line.lock().await;
+        let _turn = service.account.take_turn().await;
         while is_full() {
             self.close_unused_at(clock::now() + SHORT_IDLE_TIMEOUT);
             if is_full() {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::Response;
+use http::{Response, response};
 use hyper::body::Frame;
 
 use super::failure::Failure;
@@ -18,6 +18,11 @@ use crate::proxy::header_case::HeaderCase;
 use crate::proxy::socket::{Raw, Socket};
 use crate::tasks::BoxError;
 
+pub struct UpstreamResponse {
+    pub head: response::Parts,
+    pub body: UpstreamBody,
+}
+
 /// A response's body as it comes from the pod.
 pub enum UpstreamBody {
     Http1(http1::UpstreamBody),
@@ -29,7 +34,7 @@ pub async fn send(
     slot: &mut Slot,
     protocol: Protocol,
     attempt: Attempt<'_>,
-) -> Result<Response<UpstreamBody>, Failure> {
+) -> Result<Box<UpstreamResponse>, Failure> {
     let request = attempt.request;
     // HTTP/2 has no upgrades, and servers that speak both take them over HTTP/1.
     if protocol == Protocol::H2c && request.upgrade.is_none() {
@@ -38,10 +43,15 @@ pub async fn send(
         let (body, account) = (request.body.as_ref(), request.memory.account());
         let sending =
             http2::send(&connections, slot, &request.head, body, account, attempt.on_interim);
-        Ok(Box::pin(sending).await?.map(UpstreamBody::Http2))
+        Box::pin(sending).await.map(|response| boxed(response, UpstreamBody::Http2))
     } else {
-        Ok(http1::send(pool, slot, attempt).await?.map(UpstreamBody::Http1))
+        http1::send(pool, slot, attempt).await.map(|response| boxed(response, UpstreamBody::Http1))
     }
+}
+
+fn boxed<B>(response: Response<B>, wrap: impl Fn(B) -> UpstreamBody) -> Box<UpstreamResponse> {
+    let (head, body) = response.into_parts();
+    Box::new(UpstreamResponse { head, body: wrap(body) })
 }
 
 impl UpstreamBody {
@@ -70,6 +80,13 @@ impl UpstreamBody {
         }
     }
 
+    /// Keeps what waits for the caller within [`Self::read_ahead`].
+    pub fn compact(&mut self) {
+        if let Self::Http2(body) = self {
+            body.compact();
+        }
+    }
+
     pub fn take_header_case(&mut self) -> Option<HeaderCase> {
         match self {
             Self::Http1(body) => Some(body.take_header_case()),
@@ -85,9 +102,9 @@ impl UpstreamBody {
     }
 
     /// The connection, after a 101.
-    pub fn into_raw(self) -> Option<Raw> {
+    pub fn take_raw(&mut self) -> Option<Raw> {
         match self {
-            Self::Http1(body) => body.into_raw(),
+            Self::Http1(body) => body.take_raw(),
             Self::Http2(_) => None,
         }
     }

@@ -11,6 +11,9 @@ use crate::proxy::header_case::HeaderCase;
 use crate::proxy::limits::{HEAD_BYTES, HEADERS};
 use crate::proxy::upstream::Spelling;
 
+/// Most heads have no more, and growing would cost more than the room.
+const USUAL_HEADERS: usize = 32;
+
 /// Remembers how far the search for a head's end has come.
 #[derive(Default)]
 pub struct HeadFinder {
@@ -45,6 +48,9 @@ impl HeadFinder {
 
     fn find_end(&mut self, unread: &[u8]) -> Result<Option<usize>, LocalReply> {
         let unread = &unread[..unread.len().min(HEAD_BYTES)];
+        if self.lines.is_empty() {
+            self.lines = Vec::with_capacity(USUAL_HEADERS);
+        }
         while let Some(found) = memchr::memchr(b'\n', &unread[self.searched..]) {
             let next = self.searched + found + 1;
             match unread[next..] {
@@ -54,8 +60,6 @@ impl HeadFinder {
                 _ if self.lines.len() == HEADERS => return Err(LocalReply::HeadTooLarge),
                 _ => {}
             }
-            // Most heads need no more, and growing costs more than the room.
-            self.lines.reserve(32);
             self.lines.push(next as u16);
             self.searched = next;
         }
@@ -89,6 +93,10 @@ fn foreign_target(start_line: &[u8]) -> Option<&[u8]> {
     let is_suspect = start_line.iter().fold(false, |found, it| found | is_foreign_to_urls(*it));
     let target = is_suspect.then(|| start_line.split(|byte| *byte == b' ').nth(1))??;
     let target = target.split(|byte| *byte == b'#').next()?;
+    let target = match memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/")) {
+        Some(scheme) => &target[scheme + 3 + memchr::memchr(b'/', &target[scheme + 3..])?..],
+        None => target,
+    };
     (target.starts_with(b"/") && Uri::try_from(target).is_err()).then_some(target)
 }
 

@@ -51,6 +51,8 @@ enum End {
     Refused(LocalReply),
     /// A response may be unfinished, so the close has to be a reset.
     Broken,
+    /// The same, but the caller has left or is not worth waiting for.
+    Aborted,
 }
 
 pub async fn serve(downstream: Rc<Downstream>, timer: &mut Timer, first_bytes: Vec<u8>) {
@@ -62,7 +64,7 @@ pub async fn serve(downstream: Rc<Downstream>, timer: &mut Timer, first_bytes: V
             Err(NoHead::Refused(reply)) => break End::Refused(reply),
         }
         match Box::pin(serve_requests(&session, timer)).await {
-            End::Idle => session.reader.borrow_mut().forget_reads(),
+            End::Idle => session.release_buffers(),
             end => break end,
         }
     };
@@ -74,11 +76,10 @@ async fn next_head(session: &Session, timer: &mut Timer) -> Result<(), NoHead> {
     let downstream = &session.downstream;
     let mut began = downstream.last_request().is_none().then_some(downstream.accepted);
     poll_fn(|cx| {
-        let mut reader = session.reader.borrow_mut();
-        if let Poll::Ready(found) = reader.poll_head(cx, &downstream.socket) {
+        if let Poll::Ready(found) = session.poll_head(cx) {
             return Poll::Ready(found);
         }
-        let partial = reader.unread().len();
+        let partial = session.reader().unread().len();
         downstream.set_buffered(2 * partial);
         if partial > LARGE_READ && downstream.memory_pressure() == Pressure::Shed {
             Poll::Ready(Err(NoHead::Refused(LocalReply::OverBudget)))
@@ -115,11 +116,11 @@ async fn serve_requests(session: &Rc<Session>, timer: &mut Timer) -> End {
         let last_tick = downstream.worker.timers.last_tick();
         let has_lasted = downstream.is_busy() && downstream.last_request() < Some(last_tick);
         if has_lasted && matches!(session.presence(cx), Presence::Gone) {
-            return Poll::Ready(End::Broken);
+            return Poll::Ready(End::Aborted);
         }
         match Pin::new(&mut http).poll(cx) {
             // The reader ends hyper's input where it refuses a head, and will refuse it again.
-            Poll::Ready(Ok(())) if session.reader.borrow().is_waiting() => Poll::Ready(End::Idle),
+            Poll::Ready(Ok(())) if session.reader().is_waiting() => Poll::Ready(End::Idle),
             Poll::Ready(Ok(())) => Poll::Ready(End::Finished),
             Poll::Ready(Err(error)) => Poll::Ready(end_after(&error)),
             Poll::Pending => poll_end(cx, session, timer),
@@ -132,7 +133,7 @@ async fn serve_requests(session: &Rc<Session>, timer: &mut Timer) -> End {
 
 /// Charges for what hyper holds, and says whether it has to stop.
 fn poll_end(cx: &mut Context<'_>, session: &Session, timer: &mut Timer) -> Poll<End> {
-    let (downstream, reader) = (&session.downstream, session.reader.borrow());
+    let (downstream, reader) = (&session.downstream, session.reader());
     let grown = Some(reader.largest_read()).filter(|read| *read > LARGE_READ).unwrap_or(0);
     // Its buffer, a frame that waits for the pod, and one that is being written.
     downstream.set_buffered(HYPER_BYTES + 3 * grown + session.blocked_bytes());
@@ -143,14 +144,14 @@ fn poll_end(cx: &mut Context<'_>, session: &Session, timer: &mut Timer) -> Poll<
         return timer.poll(cx, downstream.idle_since() + KEEP_BUFFERS).map(|()| End::Idle);
     }
     if downstream.must_be_shed() {
-        return Poll::Ready(End::Broken);
+        return Poll::Ready(End::Aborted);
     }
     let deadline = match downstream.is_busy().then(|| session.presence(cx)) {
-        Some(Presence::Gone) => return Poll::Ready(End::Broken),
+        Some(Presence::Gone) => return Poll::Ready(End::Aborted),
         Some(Presence::LookAgainAt(moment)) => moment,
         None => downstream.idle_since() + limits::IDLE_CONNECTION,
     };
-    timer.poll(cx, deadline).map(|()| End::Broken)
+    timer.poll(cx, deadline).map(|()| End::Aborted)
 }
 
 fn end_after(error: &hyper::Error) -> End {
@@ -172,7 +173,8 @@ async fn finish(session: &Session, end: End) {
     let linger =
         || if downstream.pressure() < Pressure::Shed { close::LINGER } else { Duration::ZERO };
     match (end, session.take_tunnel()) {
-        (End::Broken, _) => socket.reset_on_close(),
+        (End::Broken, _) => close::with_reset(socket).await,
+        (End::Aborted, _) => socket.reset_on_close(),
         (End::Refused(reply), _) => {
             downstream.worker.shared.errors.count(reply.kind());
             let (mut socket, response) = (socket.clone(), closing_response(reply));
@@ -181,12 +183,12 @@ async fn finish(session: &Session, end: End) {
             close::gracefully(&socket, linger()).await;
         }
         (_, Some(tunnel)) => {
-            let unread = session.reader.borrow().unread().to_vec();
+            let unread = session.reader().unread().to_vec();
             tunnel.run(unread.into()).await;
         }
         (_, None) => {
             let is_read = {
-                let reader = session.reader.borrow();
+                let reader = session.reader();
                 reader.is_between_requests() && reader.unread().is_empty()
             };
             if !(is_read && socket.seems_quiet()) {

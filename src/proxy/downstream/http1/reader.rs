@@ -139,7 +139,6 @@ impl Reader {
         self.largest_read
     }
 
-    /// hyper is gone, and its buffer with it.
     pub fn forget_reads(&mut self) {
         self.largest_read = 0;
     }

@@ -1,6 +1,6 @@
 //! One HTTP/1 connection as hyper sees it: its bytes, and the service that answers its requests.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -8,16 +8,16 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::CONNECTION;
+use http::header::{CONNECTION, CONTENT_LENGTH};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::reader::Reader;
+use super::reader::{NoHead, Reader};
 use super::writer::Writer;
 use crate::model::Moment;
 use crate::proxy::connection::Downstream;
-use crate::proxy::forward::{self, Received, ResponseBody, Tunnel};
+use crate::proxy::forward::{Forwarding, ResponseBody, Tunnel};
 use crate::proxy::limits;
 use crate::proxy::request_body::Source;
 use crate::proxy::socket::Peer;
@@ -30,15 +30,23 @@ const UNTESTED_CLOSE: Duration = Duration::from_secs(1);
 
 pub struct Session {
     pub downstream: Rc<Downstream>,
-    pub reader: RefCell<Reader>,
+    reader: RefCell<Reader>,
     writer: RefCell<Writer>,
     /// What the connection turns into once its 101 is written.
     tunnel: Cell<Option<Box<Tunnel>>>,
-    is_responding: Cell<bool>,
+    response: Cell<ResponseState>,
     /// A response was sent in parts, so the kernel may still have much of it.
     has_streamed: Cell<bool>,
     /// When the caller was seen to have closed its sending side.
     closed_at: Cell<Option<Moment>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum ResponseState {
+    #[default]
+    NotBegun,
+    Chunked,
+    Plain,
 }
 
 /// What is known of a caller whose request is open.
@@ -51,9 +59,9 @@ pub struct Io(pub Rc<Session>);
 
 impl Session {
     pub fn new(downstream: Rc<Downstream>, first_bytes: Vec<u8>) -> Rc<Self> {
-        let (writer, tunnel, is_responding, has_streamed, closed_at) = Default::default();
+        let (writer, tunnel, response, has_streamed, closed_at) = Default::default();
         let reader = Reader::new(first_bytes).into();
-        Rc::new(Self { downstream, reader, writer, tunnel, is_responding, has_streamed, closed_at })
+        Rc::new(Self { downstream, reader, writer, tunnel, response, has_streamed, closed_at })
     }
 
     /// The future is boxed because it is large, and hyper would copy it.
@@ -61,24 +69,28 @@ impl Session {
         self: Rc<Self>,
         request: Request<Incoming>,
     ) -> Pin<Box<impl Future<Output = Result<Response<ResponseBody>, Infallible>>>> {
-        self.is_responding.set(false);
+        self.response.set(ResponseState::NotBegun);
         let spelling = self.reader.borrow_mut().begin_body(request.body().size_hint().exact());
-        let takes_interim = request.version() == Version::HTTP_11;
-        let received = Received { request: request.map(Source::Http1), spelling };
+        let is_http11 = request.version() == Version::HTTP_11;
+        let (head, body) = request.into_parts();
+        let forwarding = Forwarding::begin(&self.downstream, head, Source::Http1(body), spelling);
         Box::pin(async move {
             let on_interim = |interim| {
-                if takes_interim {
+                if is_http11 {
                     self.writer.borrow_mut().send_interim(&self.downstream.socket, &interim);
                 }
             };
-            let mut response = forward::request(&self.downstream, received, &on_interim).await;
-            self.begin_response(&mut response);
+            let mut response = forwarding.response(&on_interim).await;
+            self.begin_response(&mut response, is_http11);
             Ok(response)
         })
     }
 
-    fn begin_response(&self, response: &mut Response<ResponseBody>) {
-        self.is_responding.set(true);
+    fn begin_response(&self, response: &mut Response<ResponseBody>, is_http11: bool) {
+        let is_chunked = is_http11
+            && response.body().is_streamed()
+            && !response.headers().contains_key(CONTENT_LENGTH);
+        self.response.set(if is_chunked { ResponseState::Chunked } else { ResponseState::Plain });
         self.writer.borrow_mut().respell_next_head(response.body_mut().take_header_case());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return self.tunnel.set(response.body_mut().take_tunnel());
@@ -109,14 +121,35 @@ impl Session {
                 now
             }
         };
-        if !self.is_responding.get() {
-            self.writer.borrow_mut().send_ahead(cx, socket);
+        let mut writer = self.writer.borrow_mut();
+        match self.response.get() {
+            ResponseState::NotBegun => writer.send_ahead(cx, socket),
+            ResponseState::Chunked if !socket.has_written() => writer.pad_chunk_size(cx, socket),
+            ResponseState::Chunked | ResponseState::Plain => {}
         }
-        let is_tested = socket.has_written() || self.blocked_bytes() > 0;
+        // Nothing can be added to a plain body, but a close right after the request is a half-close.
+        let came_with_request = self.response.get() == ResponseState::Plain
+            && self.downstream.last_request().is_some_and(|it| closed_at < it + UNTESTED_CLOSE);
+        let is_tested = came_with_request || socket.has_written() || writer.blocked_bytes() > 0;
         if socket.is_broken() || (!is_tested && closed_at + UNTESTED_CLOSE <= now) {
             return Presence::Gone;
         }
         Presence::LookAgainAt(now + (now - closed_at).clamp(TICK, UNTESTED_CLOSE))
+    }
+
+    pub fn reader(&self) -> Ref<'_, Reader> {
+        self.reader.borrow()
+    }
+
+    /// Ready once the next request's head is all there.
+    pub fn poll_head(&self, cx: &mut Context<'_>) -> Poll<Result<(), NoHead>> {
+        self.reader.borrow_mut().poll_head(cx, &self.downstream.socket)
+    }
+
+    /// hyper is gone, and its buffers with it.
+    pub fn release_buffers(&self) {
+        self.reader.borrow_mut().forget_reads();
+        self.writer.take();
     }
 
     pub fn blocked_bytes(&self) -> usize {
@@ -165,7 +198,7 @@ impl AsyncWrite for Io {
         // hyper's answer to a head that it cannot parse names no cause. We write our own.
         if let [only] = parts
             && reader.borrow().is_at_head()
-            && only.starts_with(b"HTTP/1.1 4")
+            && (only.starts_with(b"HTTP/1.1 4") || only.starts_with(b"HTTP/1.0 4"))
         {
             return Poll::Ready(Ok(only.len()));
         }

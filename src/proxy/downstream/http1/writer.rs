@@ -57,12 +57,21 @@ impl Writer {
         }
     }
 
+    /// Sends a leading zero of the next chunk's size, to the same end.
+    pub fn pad_chunk_size(&self, cx: &mut Context<'_>, socket: &Socket) {
+        // hyper is between two chunks whenever it has written all that it had.
+        if self.blocked_bytes == 0 {
+            let _ = socket.poll_write_parts(cx, &[IoSlice::new(b"0")]);
+        }
+    }
+
     pub fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Socket,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        socket.check_placeholders(parts)?;
         let written = self.poll_parts(cx, socket, parts);
         self.blocked_bytes = match written {
             Poll::Pending => parts.iter().map(|part| part.len()).sum(),
@@ -79,7 +88,7 @@ impl Writer {
     ) -> Poll<io::Result<usize>> {
         let [first, rest @ ..] = parts else { return Poll::Ready(Ok(0)) };
         if let Some(case) = self.case.take() {
-            self.respelled = first.to_vec();
+            self.respelled.extend_from_slice(first);
             let start = if first.starts_with(CONTINUE) { CONTINUE.len() } else { 0 };
             case.restore(&mut self.respelled[start..]);
         }
@@ -95,7 +104,7 @@ impl Writer {
             parts[1..=rest.len()].copy_from_slice(rest);
             ready!(socket.poll_write_parts(cx, &parts[..=rest.len()]))?
         };
-        self.respelled = self.respelled.get(written..).unwrap_or_default().to_vec();
+        self.respelled.drain(..written.min(self.respelled.len()));
         Poll::Ready(Ok(written))
     }
 

@@ -115,16 +115,21 @@ fn wait_for_more<T>(unread: &[u8], limit: usize) -> Result<Option<T>, Malformed>
     if unread.len() < limit { Ok(None) } else { Err(Malformed::TooLong) }
 }
 
+#[inline(always)]
 fn field(header: &Header<'_>, source: &Bytes) -> Result<(HeaderName, HeaderValue), Malformed> {
     let name = HeaderName::from_bytes(header.name.as_bytes());
-    let value = HeaderValue::from_maybe_shared(source.slice_ref(header.value));
-    let value = value.or_else(|_| HeaderValue::from_bytes(&unfold(header.value)));
-    Ok((name.or(Err(httparse::Error::HeaderName))?, value.or(Err(httparse::Error::HeaderValue))?))
+    let value = match HeaderValue::from_maybe_shared(source.slice_ref(header.value)) {
+        Ok(value) => value,
+        Err(_) => unfold(header.value).ok_or(httparse::Error::HeaderValue)?,
+    };
+    Ok((name.or(Err(httparse::Error::HeaderName))?, value))
 }
 
 /// Joins the lines of a folded value.
-fn unfold(value: &[u8]) -> Vec<u8> {
-    value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b' ')
+#[cold]
+fn unfold(value: &[u8]) -> Option<HeaderValue> {
+    let lines: Vec<_> = value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).collect();
+    lines.join(&b' ').try_into().ok()
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u64> {

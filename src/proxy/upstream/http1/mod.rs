@@ -270,7 +270,7 @@ impl UpstreamBody {
         self.decoder.has_ended()
     }
 
-    pub fn into_raw(mut self) -> Option<Raw> {
+    pub fn take_raw(&mut self) -> Option<Raw> {
         self.connection
             .take()
             .map(|connection| Raw { socket: connection.socket, unread: connection.unread })

@@ -21,19 +21,17 @@ use tokio::sync::Mutex;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio_util::io::InspectReader;
 
+use super::size::{Http2Size, SAFE_HEAD};
 use crate::budget::{Account, Charge, Resource};
 use crate::clock;
 use crate::model::Moment;
-use crate::pool::{IdleKey, Owner, Slot, Target};
+use crate::pool::{CONNECT_TIMEOUT, IdleKey, Outcome, Owner, Slot, Target};
 use crate::proxy::h2_body::Chunk;
-use crate::proxy::headers::HeadSize;
 use crate::proxy::limits;
 use crate::proxy::upstream::dial::{dial, is_worth_keeping};
 use crate::proxy::upstream::failure::Failure;
 use crate::tasks::Owned;
 
-/// What every common server takes.
-const SAFE_HEAD: HeadSize = HeadSize { bytes: 6 * 1024, fields: 64, largest_field: 4000 };
 /// Far above the limit of a head or trailers, which is enforced stream by stream. Past this one,
 /// `h2` drops trailers or ends the connection.
 const MAX_DECODED_BYTES: u32 = 16 << 20;
@@ -50,7 +48,7 @@ pub struct Connections {
     /// The pod's `SETTINGS_MAX_HEADER_LIST_SIZE`, if it has one.
     stated_limit: Cell<Option<usize>>,
     /// The largest that the pod has answered, in each respect.
-    largest_head: Cell<HeadSize>,
+    largest_head: Cell<Http2Size>,
 }
 
 struct Connection {
@@ -74,7 +72,7 @@ pub struct OpenStream(Rc<Connection>);
 
 impl Connections {
     /// A stream on a connection that is open already, if the head may go on one.
-    pub fn with_room(&self, slot: &Slot, head: HeadSize) -> Result<Option<OpenStream>, Failure> {
+    pub fn with_room(&self, slot: &Slot, head: Http2Size) -> Result<Option<OpenStream>, Failure> {
         let may_share = self.may_share(head)? && !slot.is_trial();
         let mut shared = self.shared.borrow_mut();
         shared.retain(|it| it.is_alive());
@@ -84,7 +82,7 @@ impl Connections {
     pub async fn open(
         &self,
         slot: &mut Slot,
-        head: HeadSize,
+        head: Http2Size,
         account: &Arc<Account>,
     ) -> Result<OpenStream, Failure> {
         let open = async {
@@ -95,7 +93,7 @@ impl Connections {
                 return Ok(stream);
             }
             let connection = Connection::open(slot, account).await?;
-            slot.reached();
+            slot.report(Outcome::Connected);
             self.stated_limit.set(connection.stated_limit);
             if !matches!(self.may_share(head), Ok(false)) {
                 self.shared.borrow_mut().push(connection.clone());
@@ -104,8 +102,8 @@ impl Connections {
             self.may_share(head).map(|_| stream)
         };
         // Leaves time for a second address, after the first has timed out.
-        let opened = tokio::time::timeout(limits::CONNECT_TIMEOUT * 3 / 2, open).await;
-        opened.map_err(|late| Failure::Unreachable(late.into()))?
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT * 3 / 2, open).await;
+        opened.map_err(|late| Failure::Handshake(late.into()))?
     }
 
     pub fn send(
@@ -124,8 +122,8 @@ impl Connections {
     }
 
     /// Learns that the pod takes a head of this size, unless the status says otherwise.
-    pub fn answered(&self, stream: &OpenStream, head: HeadSize, status: StatusCode) {
-        if head.is_within(SAFE_HEAD) || matches!(status.as_u16(), 400 | 413 | 414 | 431) {
+    pub fn answered(&self, stream: &OpenStream, head: Http2Size, status: StatusCode) {
+        if head.is_within(Http2Size::SAFE) || matches!(status.as_u16(), 400 | 413 | 414 | 431) {
             return;
         }
         self.largest_head.set(self.largest_head.get().max(head));
@@ -135,12 +133,19 @@ impl Connections {
         }
     }
 
+    /// Forgets what it has learnt, if a head of this size may be why the request failed.
+    pub fn failed(&self, head: Http2Size) {
+        if !head.is_within(Http2Size::SAFE) {
+            self.largest_head.take();
+        }
+    }
+
     /// Whether the head is safe beside other streams. It fails if the pod is sure to refuse it.
-    fn may_share(&self, head: HeadSize) -> Result<bool, Failure> {
+    fn may_share(&self, head: Http2Size) -> Result<bool, Failure> {
         match self.stated_limit.get() {
-            Some(limit) if head.as_http2() >= limit => Err(Failure::HeadTooLarge),
+            Some(limit) if head.plain.as_http2() >= limit => Err(Failure::HeadTooLarge),
             Some(_) => Ok(true),
-            None => Ok(head.is_within(SAFE_HEAD.max(self.largest_head.get()))),
+            None => Ok(head.is_within(Http2Size::SAFE.max(self.largest_head.get()))),
         }
     }
 
@@ -156,7 +161,7 @@ impl Connections {
 
 impl Connection {
     /// Returns once the pod's settings are in.
-    async fn open(slot: &Slot, account: &Arc<Account>) -> Result<Rc<Self>, Failure> {
+    async fn open(slot: &mut Slot, account: &Arc<Account>) -> Result<Rc<Self>, Failure> {
         let (socket, descriptor) = dial(slot, account).await?;
         let _dialing = slot.dialing();
         let first_bytes = Rc::new(RefCell::new(Vec::new()));
@@ -170,7 +175,7 @@ impl Connection {
             }
         });
         let blame = |error: h2::Error| match error.is_io() || error.is_remote() {
-            true => Failure::Unreachable(error.into()),
+            true => Failure::Handshake(error.into()),
             false => Failure::Garbled(format!("the pod does not speak h2c: {error}").into()),
         };
         let (sender, mut driver) = Builder::new()
@@ -188,7 +193,7 @@ impl Connection {
             .await
             .map_err(blame)?;
         poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
-            Poll::Ready(Ok(())) => Poll::Ready(Err(Failure::Unreachable("closed at once".into()))),
+            Poll::Ready(Ok(())) => Poll::Ready(Err(Failure::Handshake("closed at once".into()))),
             Poll::Ready(Err(error)) => Poll::Ready(Err(blame(error))),
             Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,

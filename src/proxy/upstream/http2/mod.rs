@@ -1,6 +1,7 @@
 //! Requests to pods over HTTP/2 without TLS.
 
 mod connections;
+mod size;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -9,7 +10,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use h2::{Reason, RecvStream};
+use h2::Reason;
 use http::header::{EXPECT, HOST};
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery, Scheme};
@@ -20,16 +21,17 @@ use tokio::task::spawn_local;
 pub use connections::Connections;
 
 use self::connections::OpenStream;
+use self::size::Http2Size;
 use super::failure::{Failure, is_silence};
 use crate::budget::Account;
 use crate::pool::Slot;
-use crate::proxy::h2_body::{self, Sender};
+use crate::proxy::h2_body::{Receiver, Sender};
 use crate::proxy::headers::HeadSize;
 use crate::proxy::request_body::RequestBody;
 use crate::tasks::{BoxError, Owned};
 
 pub struct UpstreamBody {
-    body: RecvStream,
+    body: Receiver,
     _uploading: Option<Owned>,
     _stream: OpenStream,
 }
@@ -43,7 +45,7 @@ pub async fn send(
     on_interim: &dyn Fn(Response<()>),
 ) -> Result<Response<UpstreamBody>, Failure> {
     let head = translate(head).map_err(Failure::Garbled)?;
-    let size = HeadSize::of_http2(&head);
+    let size = Http2Size::of(&head);
     let (stream, was_reused) = match connections.with_room(slot, size)? {
         Some(stream) => (stream, true),
         None => (Box::pin(connections.open(slot, size, account)).await?, false),
@@ -62,13 +64,14 @@ pub async fn send(
         }
         Pin::new(&mut answer).poll(cx)
     });
-    let response = response.await.map_err(|error| blame(error, was_reused))?;
+    let response = response.await.inspect_err(|_| connections.failed(size));
+    let response = response.map_err(|error| blame(error, was_reused))?;
     if !fits(&response) {
         return Err(Failure::Garbled("the head is too large".into()));
     }
     connections.answered(&stream, size, response.status());
     let _uploading = upload.map(|upload| Owned::new(spawn_local(upload)));
-    Ok(response.map(|body| UpstreamBody { body, _uploading, _stream: stream }))
+    Ok(response.map(|body| UpstreamBody { body: Receiver::new(body), _uploading, _stream: stream }))
 }
 
 fn fits<B>(response: &Response<B>) -> bool {
@@ -118,7 +121,11 @@ impl UpstreamBody {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        h2_body::poll_frame(&mut self.body, cx).map_err(reset_for_caller)
+        self.body.poll_frame(cx).map_err(reset_for_caller)
+    }
+
+    pub fn compact(&mut self) {
+        self.body.compact();
     }
 
     pub fn is_end_stream(&self) -> bool {

@@ -1,0 +1,113 @@
+//! Sends a request to the endpoint of its slot, through hyper's client.
+//!
+//! The proxy's own client is tied to a worker's thread. These connections serve any task.
+
+use std::time::Duration;
+
+use http::header::HOST;
+use http::{HeaderValue, Request, Response, Uri};
+use hyper::body::Body;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+use super::body::ResponseBody;
+use super::error::Error;
+use crate::model::Protocol;
+use crate::pool::{DialError, Outcome, Slot, dial};
+use crate::tasks::BoxError;
+
+/// How long an idle connection may take to finish with its last request.
+const SETTLE_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub enum Attempt<B> {
+    Answered(Response<ResponseBody>),
+    /// It provably reached no endpoint.
+    Unsent(Request<B>),
+}
+
+enum Sender<B> {
+    Http1(http1::SendRequest<B>),
+    Http2(http2::SendRequest<B>),
+}
+
+/// Puts the host where the protocol has it: in a header for HTTP/1, and in the target for HTTP/2.
+pub fn address<B>(request: &mut Request<B>, protocol: Protocol) -> Result<(), BoxError> {
+    let in_target = request.uri().authority().map(|it| it.as_str().try_into()).transpose()?;
+    let host = request.headers_mut().remove(HOST).or(in_target);
+    let host = host.unwrap_or(HeaderValue::from_static("localhost"));
+    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+    let mut target = Uri::builder().path_and_query(path);
+    match protocol {
+        Protocol::H2c => target = target.scheme("http").authority(host.as_bytes()),
+        _ => _ = request.headers_mut().insert(HOST, host),
+    }
+    *request.uri_mut() = target.build()?;
+    Ok(())
+}
+
+pub async fn send<B>(
+    mut slot: Slot,
+    protocol: Protocol,
+    request: Request<B>,
+) -> Result<Attempt<B>, Error>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    let Some(mut sender) = connect(&mut slot, protocol).await.map_err(Error::Http)? else {
+        return Ok(Attempt::Unsent(request));
+    };
+    let sent = match &mut *sender {
+        Sender::Http1(sender) => sender.try_send_request(request).await,
+        Sender::Http2(sender) => {
+            slot.keep_idle(Box::new(Sender::Http2(sender.clone())));
+            sender.try_send_request(request).await
+        }
+    };
+    match sent {
+        Ok(response) => {
+            slot.report(Outcome::Answered);
+            let connection = matches!(*sender, Sender::Http1(_)).then(|| sender as _);
+            Ok(Attempt::Answered(response.map(|body| ResponseBody::new(body, slot, connection))))
+        }
+        Err(mut error) => {
+            let unsent =
+                error.take_message().ok_or_else(|| Error::Http(error.into_error().into()))?;
+            slot.report(Outcome::Unreachable);
+            Ok(Attempt::Unsent(unsent))
+        }
+    }
+}
+
+/// An idle connection, or else a new one. `None` if the endpoint cannot be reached.
+async fn connect<B>(slot: &mut Slot, protocol: Protocol) -> Result<Option<Box<Sender<B>>>, BoxError>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    while let Some(mut idle) = slot.take_idle::<Sender<B>>().filter(|_| !slot.is_trial()) {
+        let is_ready = match &mut *idle {
+            Sender::Http1(sender) => {
+                matches!(tokio::time::timeout(SETTLE_TIMEOUT, sender.ready()).await, Ok(Ok(())))
+            }
+            Sender::Http2(sender) => sender.is_ready(),
+        };
+        if is_ready {
+            return Ok(Some(idle));
+        }
+    }
+    let stream = match dial(slot).await {
+        Ok(stream) => TokioIo::new(stream),
+        Err(DialError::Unreachable(_)) => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    slot.report(Outcome::Connected);
+    // A connection ends once its senders are dropped and its requests are over.
+    Ok(Some(Box::new(if protocol == Protocol::H2c {
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(connection);
+        Sender::Http2(sender)
+    } else {
+        let (sender, connection) = http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        Sender::Http1(sender)
+    })))
+}
