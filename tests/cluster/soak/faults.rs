@@ -137,7 +137,7 @@ impl FaultInjector {
         let doors =
             join_all(self.services.iter().map(|service| service.shop.front_at(&replica))).await;
         let process = process_of(&self.release.namespace, &replica.name).await;
-        disruption(Effect::ReplicaKilled(replica.ip), async {
+        disrupt(Effect::ReplicaKilled(replica.ip), async {
             process.kill().await;
             join_all(doors.into_iter().map(shop::until_connectable)).await;
         })
@@ -210,12 +210,12 @@ impl<'a> Victim<'a> {
     }
 
     async fn kill(self) -> Disruption {
-        disruption(Effect::PodKilled(self.id), self.process.kill()).await
+        disrupt(Effect::PodKilled(self.id), self.process.kill()).await
     }
 
     /// The kubelet leaves the process two seconds after its SIGTERM.
     async fn force_delete(self) -> Disruption {
-        disruption(Effect::PodKilled(self.id), async {
+        disrupt(Effect::PodKilled(self.id), async {
             self.namespace.kubectl(&format!("delete pod/{} --force", self.name)).await;
             self.process.until_gone().await;
         })
@@ -237,7 +237,7 @@ impl<'a> Victim<'a> {
             )
         };
         let (input, output) = (chain("input", "saddr"), chain("output", "daddr"));
-        disruption(Effect::PodCutOff(self.id), async {
+        disrupt(Effect::PodCutOff(self.id), async {
             nft(&format!("add table ip hole ; {input} ; {output}")).await;
             sleep(Duration::from_secs(rng.u64(12..20))).await;
             nft("delete table ip hole").await;
