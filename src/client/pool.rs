@@ -61,8 +61,20 @@ pub struct Endpoint {
 pub struct Pool {
     controller: Arc<ServiceController>,
     route: Arc<Route>,
-    /// Dropping these stops the probes and the watch.
-    _running: Arc<(Arc<Control>, Owned)>,
+    _running: Arc<Running>,
+}
+
+/// Stops the probes and the watch, and closes idle connections, when dropped.
+struct Running {
+    control: Arc<Control>,
+    id: ServiceId,
+    _watch: Owned,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.control.remove(&self.id);
+    }
 }
 
 impl Endpoint {
@@ -83,9 +95,13 @@ impl Pool {
         watch: impl FnOnce(Arc<ServiceController>) -> F,
     ) -> Self {
         let control = Control::new(Limits::none(), None, Tasks::default());
-        let controller = control.add(id, spec, Platform::new(source));
-        let watch = control.tasks().spawn_owned("watch", watch(controller.clone()));
-        Self { route: controller.route(), controller, _running: Arc::new((control, watch)) }
+        let controller = control.add(id.clone(), spec, Platform::new(source));
+        let _watch = control.tasks().spawn_owned("watch", watch(controller.clone()));
+        Self {
+            route: controller.route(),
+            controller,
+            _running: Arc::new(Running { control, id, _watch }),
+        }
     }
 
     /// Replaces the whole list of endpoints. One that is left out is gone.

@@ -404,7 +404,11 @@ impl Companion for ServiceController {
 impl ServiceController {
     /// Runs the service's timers, for as long as it exists.
     pub(super) async fn run(&self) {
-        tokio::join!(self.service.clone().tend(), self.apply_deadlines(), self.explain_timeouts());
+        tokio::join!(
+            self.service.clone().run_queues(),
+            self.apply_deadlines(),
+            self.explain_timeouts()
+        );
     }
 
     /// Changes the state, then publishes one view that follows from it.

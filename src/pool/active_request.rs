@@ -1,4 +1,4 @@
-//! A visit: one request's use of a service, from its arrival to its last byte.
+//! A guard that counts one request as use of its service, from its arrival to its last byte.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ impl ActiveRequest {
     }
 
     /// One that neither wakes the service nor keeps it awake.
-    pub fn begin_quietly(route: Arc<Route>) -> Self {
+    pub fn begin_passive(route: Arc<Route>) -> Self {
         Self::new(route, false)
     }
 
@@ -37,7 +37,7 @@ impl ActiveRequest {
     }
 
     /// Lists it among the reasons why the service is awake.
-    pub fn lasts(&self, describe: impl FnOnce() -> RequestSample) {
+    pub fn list_as_open(&self, describe: impl FnOnce() -> RequestSample) {
         if self.is_activity && self.listed.get().is_none() {
             self.listed.set(self.service.sampler.list(describe));
         }

@@ -1,4 +1,4 @@
-//! Balancing: the less loaded of two random pods, or failing that any pod with room.
+//! The picker: chooses the less loaded of two random pods, or failing that any pod with room.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

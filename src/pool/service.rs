@@ -32,7 +32,7 @@ use crate::clock::{self, AtomicMoment};
 use crate::metrics::ServiceCounters;
 use crate::model::{Moment, NoWake, Policy, PortName, ServiceId};
 
-/// The pace at which ramps widen and unreachable pods are tried while requests wait.
+/// The pace at which slow starts widen and unreachable pods are tried while requests wait.
 const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
@@ -47,8 +47,8 @@ pub struct Service {
     last_held: AtomicMoment,
     /// A request has begun to wait.
     demand: Notify,
-    /// There may be something for `tend` to do.
-    stirred: Notify,
+    /// The queues or the pods have changed, which `run_queues` has to see.
+    queues_changed: Notify,
     /// Spares services without such rules a look at the view.
     has_no_wake: AtomicBool,
     pub sampler: RequestSampler,
@@ -58,7 +58,7 @@ pub struct Service {
     pub account: Arc<Account>,
     retries: Mutex<RetryBudget>,
     sharing: Option<Arc<Sharing>>,
-    /// Stands for the service in the header that reveals loops.
+    /// Identifies the service in the header that reveals loops.
     pub mark: HeaderValue,
     pub id: ServiceId,
 }
@@ -103,7 +103,7 @@ impl Service {
             last_used: AtomicMoment::default(),
             last_held: AtomicMoment::default(),
             demand: Notify::new(),
-            stirred: Notify::new(),
+            queues_changed: Notify::new(),
             has_no_wake: AtomicBool::new(false),
             sampler: RequestSampler::default(),
             timed_out: Notify::new(),
@@ -143,7 +143,7 @@ impl Service {
         drop(pools);
 
         self.dispatch();
-        self.stirred.notify_one();
+        self.queues_changed.notify_one();
         self.tell_peers();
     }
 
@@ -230,7 +230,7 @@ impl Service {
         self.dispatch();
         if is_news {
             self.demand.notify_waiters();
-            self.stirred.notify_one();
+            self.queues_changed.notify_one();
         }
         if self.policy().concurrency.is_some() {
             self.tell_peers();
@@ -270,10 +270,10 @@ impl Service {
     }
 
     /// Keeps the queues moving where only time can: run it for as long as the service exists.
-    pub async fn tend(self: Arc<Self>) {
+    pub async fn run_queues(self: Arc<Self>) {
         let can_move = |pool: &Arc<Pool>| pool.queue.length() > 0 && !pool.is_empty();
         loop {
-            self.stirred.notified().await;
+            self.queues_changed.notified().await;
             while self.pools.lock().iter().any(can_move) {
                 tokio::time::sleep(TICK).await;
                 self.pools.lock().iter().for_each(|pool| pool.widen_slow_starts());

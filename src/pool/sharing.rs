@@ -1,4 +1,4 @@
-//! What ties this replica's slots to those of the others.
+//! The state through which this replica shares its pods' slots with the other replicas.
 //!
 //! With several replicas, a limited pod's slots are handed out as quotas. A quota is good only
 //! until `valid_until`, so a replica that is frozen or cut off stops using what may have been given

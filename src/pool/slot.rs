@@ -97,10 +97,10 @@ impl Slot {
     /// Tells the pool how the request has fared at its pod. Dropping the slot tells it the end.
     pub fn report(&mut self, outcome: Outcome) {
         let has_made_room = match outcome {
-            Outcome::Connected => self.target.reached(),
+            Outcome::Connected => self.target.mark_reachable(),
             Outcome::Answered => self.leave_slow_start(),
             Outcome::Unreachable => {
-                self.target.missed(self.half_open);
+                self.target.mark_unreachable(self.half_open);
                 false
             }
         };

@@ -1,4 +1,4 @@
-//! Releases a backlog to a pod no faster than the pod accepts connections.
+//! Slow start: releases a backlog to a pod no faster than the pod accepts connections.
 //!
 //! Only so many released requests may be unanswered at once. That window widens while connections
 //! open promptly, and stops when one hangs, which is what a full accept queue looks like.

@@ -1,4 +1,4 @@
-//! What the hand-off of slots rests on. `races` compiles the same files again, on loom's stand-ins.
+//! The atomics and locks of the pool. `races` compiles the same files again, with loom's.
 
 pub use std::sync::atomic::{AtomicU32, AtomicU64};
 

@@ -1,6 +1,7 @@
 //! One port of one pod, and whether it can be reached.
 //!
-//! A pod that refuses connections on one port may serve well on another.
+//! A pod that refuses connections on one port may serve well on another. An unreachable target is
+//! skipped for a while, and then half-open: one request, the trial, finds out whether it is back.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -24,7 +25,7 @@ pub struct Target {
     pub port: u16,
     failures: AtomicU32,
     failed_at: AtomicMoment,
-    /// One request at a time finds out whether an unreachable pod is back.
+    /// A trial is under way.
     half_open: AtomicBool,
     /// Shared by the pool, so that many dead pods cost no more retries than one.
     next_trial: Arc<AtomicMoment>,
@@ -75,7 +76,7 @@ impl Target {
     }
 
     /// Returns whether it had been unreachable.
-    pub(super) fn reached(&self) -> bool {
+    pub(super) fn mark_reachable(&self) -> bool {
         let is_back = !self.is_reachable() && self.failures.swap(0, Relaxed) > 0;
         if is_back {
             // Pods that failed together often return together.
@@ -85,7 +86,7 @@ impl Target {
     }
 
     /// Requests that fail together count as one failure; only trials lengthen the back-off.
-    pub(super) fn missed(&self, half_open: bool) {
+    pub(super) fn mark_unreachable(&self, half_open: bool) {
         if half_open || self.is_reachable() {
             self.failed_at.set(clock::now());
             self.failures.store(self.failures.load(Relaxed).saturating_add(1), Relaxed);

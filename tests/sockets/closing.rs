@@ -151,7 +151,8 @@ async fn large_trailers_fail_their_own_stream_and_no_other() {
         let mut body = h2c::begin(responder);
         body.send_data("data".into(), false).unwrap();
         let bytes = request.uri().path()[1..].parse().unwrap();
-        h2c::finish(request.into_body()).await.ok();
+        let mut upload = request.into_body();
+        while let Some(Ok(_)) = upload.data().await {}
         body.send_trailers(h2c::one_field("detail", bytes)).ok();
     });
     let (_shop, gate) = serve(Protocol::H2c.spec(), [pod.ready()]).await;

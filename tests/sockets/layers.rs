@@ -123,7 +123,7 @@ impl Crate {
     fn definer(&self, path: &[String]) -> Option<ModulePath> {
         let depth = (0..=path.len()).rfind(|depth| self.0.contains_key(&path[..*depth]))?;
         let (module, [name, rest @ ..]) = path.split_at(depth) else { return None };
-        match self.0[module].uses.get(name) {
+        match self.0[module].uses.get(name).filter(|origin| !path.starts_with(origin)) {
             Some(origin) => self.definer(&[origin, rest].concat()),
             None => Some(module.to_vec()),
         }

@@ -1,4 +1,4 @@
-//! Stand-ins for `routing::sync` that loom can see into.
+//! Replacements for `pool::sync` that loom can see into.
 //!
 //! loom takes a `SeqCst` access for an `AcqRel` one, so it lets a thread's write pass its own later
 //! read, which is the very thing that `SeqCst` forbids. It does know fences. So one is put between

@@ -40,7 +40,7 @@ pub fn relay(
                 return fail(&mut in_flight, "the service switched protocols unasked");
             };
             headers::ask_to_upgrade(&mut head.headers, protocol);
-            in_flight.active.lasts(|| sample(&request.head, clock::now()));
+            in_flight.active.list_as_open(|| sample(&request.head, clock::now()));
             let tunnel = Tunnel::new(pod, in_flight);
             return Response::from_parts(response.head, ResponseBody::tunnel(tunnel, case));
         }

@@ -197,7 +197,7 @@ async fn watch(
             stream.request_body.iter().for_each(RequestBody::compact);
             let InFlight { active, open, .. } = &stream.in_flight;
             let long_at = open.worker.timers.once_past(began + LONG_REQUEST, || {
-                head.take().inspect(|head| active.lasts(|| sample(head, began)));
+                head.take().inspect(|head| active.list_as_open(|| sample(head, began)));
             });
             stream.deadline(limits).min(long_at)
         }) else {

@@ -85,7 +85,7 @@ fn route(
 
     let direct_response = route.service.no_wake(&head).map(DirectResponse::Status);
     let active = if direct_response.is_some() {
-        ActiveRequest::begin_quietly(route)
+        ActiveRequest::begin_passive(route)
     } else {
         route.service.sampler.sample(arrived, || RequestSample::of(&head, SystemTime::now()));
         ActiveRequest::begin(route)

@@ -27,7 +27,7 @@ pub async fn tcp(downstream: &Rc<Downstream>, route: Arc<Route>) {
     let active = ActiveRequest::begin(route);
     let describe = || RequestSample::of_connection(&active.port.name, SystemTime::now());
     active.service.sampler.sample(clock::now(), describe);
-    active.lasts(describe);
+    active.list_as_open(describe);
     let reset = ResetOnDrop::new(&downstream.socket);
     match connect(&mut open, &active).await {
         Ok((socket, slot)) => {

@@ -24,7 +24,7 @@ pub struct Connection {
     pub unread: Bytes,
     pub target: Arc<Target>,
     /// The last read suggests that much more is waiting.
-    is_flooded: bool,
+    has_more_waiting: bool,
     /// When its latest request was sent, which is no later than when the pod saw it go idle.
     last_used: Moment,
     may_push_back: bool,
@@ -49,7 +49,7 @@ impl Connection {
 
     fn new(socket: Socket, slot: &Slot, last_used: Moment, may_push_back: bool) -> Box<Self> {
         let (unread, target) = (Bytes::new(), slot.target().clone());
-        Box::new(Self { socket, unread, target, is_flooded: false, last_used, may_push_back })
+        Box::new(Self { socket, unread, target, has_more_waiting: false, last_used, may_push_back })
     }
 
     /// Leaves it with its pod's idle connections, where every worker can reach it.
@@ -86,7 +86,7 @@ impl Connection {
     }
 
     pub fn begin_request(&mut self, now: Moment, may_push_back: bool) {
-        (self.last_used, self.is_flooded) = (now, false);
+        (self.last_used, self.has_more_waiting) = (now, false);
         self.socket.mark();
         if std::mem::replace(&mut self.may_push_back, may_push_back) != may_push_back {
             let limit = (!may_push_back).then_some(limits::DEAD_PEER);
@@ -95,9 +95,13 @@ impl Connection {
     }
 
     /// Adds to `unread`, and says how much. Nothing means that the pod has closed.
-    pub fn poll_fill(&mut self, cx: &mut Context<'_>, may_flood: bool) -> Poll<io::Result<usize>> {
+    pub fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        may_read_bulk: bool,
+    ) -> Poll<io::Result<usize>> {
         let mut bytes = Vec::new();
-        let added = if self.is_flooded && may_flood {
+        let added = if self.has_more_waiting && may_read_bulk {
             bytes.reserve_exact(limits::BUFFER_BYTES);
             ready!(pin!(self.socket.read_buf(&mut bytes)).poll(cx))?
         } else {
@@ -109,7 +113,7 @@ impl Connection {
             true => bytes.into(),
             false => [&self.unread, &bytes[..]].concat().into(),
         };
-        self.is_flooded = added >= STACK_READ_BYTES;
+        self.has_more_waiting = added >= STACK_READ_BYTES;
         Poll::Ready(Ok(added))
     }
 }

@@ -41,7 +41,7 @@ pub fn begin(mut responder: Responder) -> SendStream<Bytes> {
 }
 
 pub fn one_field(name: &'static str, bytes: usize) -> HeaderMap {
-    HeaderMap::from_iter([(name.parse().unwrap(), "~".repeat(bytes).parse().unwrap())])
+    HeaderMap::from_iter([(name.parse().unwrap(), "X".repeat(bytes).parse().unwrap())])
 }
 
 #[derive(Clone)]

@@ -238,13 +238,13 @@ impl UpstreamBody {
             let account = connection.socket.descriptor().map(|it| it.account());
             let account = account.filter(|it| it.highest_pressure() == Pressure::None);
             let bulk = self.splice_to.as_ref().zip(account);
-            let may_flood = bulk.is_some();
+            let may_read_bulk = bulk.is_some();
             let mut route = bulk
                 .filter(|(caller, _)| ahead >= splice::MIN_BYTES && caller.takes_pipe())
                 .and_then(|(caller, account)| Some((caller, self.pool.pipe(account)?)));
             let count = ready!(self.sending.poll_alongside(cx, |cx| match &mut route {
                 Some((_, pipe)) => connection.socket.poll_fill(cx, pipe, ahead),
-                None => connection.poll_fill(cx, may_flood),
+                None => connection.poll_fill(cx, may_read_bulk),
             }))?;
             if count == 0 {
                 self.decoder.closed();
