@@ -18,7 +18,7 @@ pub async fn follow_service(
     service: ServiceName,
     controller: Arc<ServiceController>,
 ) {
-    let store = Mutex::new(Store::<SliceView>::only(&service));
+    let store = Mutex::new(Store::<SliceView>::of_all());
     let handle = |event: Event<DeserializeGuard<EndpointSlice>>| {
         match &event {
             Event::InTouch => controller.set_stale(false),
@@ -27,9 +27,11 @@ pub async fn follow_service(
             _ => {}
         }
         let mut store = store.lock();
-        let changed = event.filter_map(Record::of).map(|event| store.apply(event));
-        if let Some(slices) = changed.and_then(|changed| store.get(changed.first()?)) {
-            controller.observe(slices.views().flat_map(|slice| &slice.endpoints));
+        let is_listed = matches!(event, Event::ListDone);
+        let changed = event.filter_map(Record::of).is_some_and(|it| !store.apply(it).is_empty());
+        if store.has_listed && (changed || is_listed) {
+            let slices = store.get(&service).into_iter().flat_map(|slices| slices.views());
+            controller.observe(slices.flat_map(|slice| &slice.endpoints));
         }
         std::future::ready(())
     };

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::crd::Stored;
 use super::election::object;
-use super::hosts::domains;
+use super::hosts::check_domain;
 use super::service::{Selector, ServiceView, SliceView, View};
 use super::workload::pod;
 use crate::control::Candidate;
@@ -16,7 +16,7 @@ pub fn activation(input: &[u8]) {
     let Some(stored) = serde_json::from_slice(input).ok().and_then(Stored::of) else { return };
     let rules = ["*={namespace}.test".parse().expect("the rule is valid")];
     for host in stored.declared.iter().flat_map(|declared| &declared.hosts) {
-        let is_allowed = domains::check(&rules, &stored.id.namespace, host).is_ok();
+        let is_allowed = check_domain(&rules, &stored.id.namespace, host).is_ok();
         let own = format!(".{}.test", stored.id.namespace);
         assert_eq!(is_allowed, format!(".{host}").ends_with(&own), "{host}");
     }

@@ -17,7 +17,6 @@ use tokio::sync::watch;
 use super::client::Cluster;
 use super::crd::ActivationStatus;
 use super::queue::WorkQueue;
-use super::rate_limit::WriteLimiter;
 use crate::fleet::Fleet;
 use crate::model::{Moment, Name};
 
@@ -59,7 +58,6 @@ pub struct Install {
     /// Set by `wakegate leave`: from then on this replica only proxies and wakes.
     pub is_retired: AtomicBool,
     pub queue: WorkQueue,
-    pub activity_writes: WriteLimiter,
     /// The replicas whose Leases are live.
     pub replicas: Mutex<BTreeMap<IpAddr, ReplicaInfo>>,
     pub listing: watch::Sender<Listing>,

@@ -16,7 +16,6 @@ mod hosts;
 mod install;
 mod platform;
 mod queue;
-mod rate_limit;
 mod reconcile;
 mod service;
 mod start;

@@ -16,14 +16,14 @@ use super::diagnose::diagnose;
 use super::status::StatusWriter;
 use super::workload::{PodInspector, scale, scaled_object};
 use crate::control::{
-    CallError, Candidate, EndpointSource, EventReason, Health, Inspection, Leadership, Platform,
-    Scale, ScaledObject, StatusSink, WorkloadScaler,
+    CallError, Candidate, EndpointSource, Inspection, Leadership, Platform, Scale, ScaledObject,
+    WorkloadScaler,
 };
 use crate::model::{EndpointId, Moment, PodRef, WorkloadRef};
 
 pub fn of(status: Arc<StatusWriter>) -> Platform {
-    let it = Arc::new(ActivationPlatform(status));
-    Platform { endpoints: it.clone(), scaling: Some((it.clone(), it.clone())), status: Some(it) }
+    let it = Arc::new(ActivationPlatform(status.clone()));
+    Platform { endpoints: it.clone(), scaling: Some((it.clone(), it)), status: Some(status) }
 }
 
 struct ActivationPlatform(Arc<StatusWriter>);
@@ -101,9 +101,7 @@ impl WorkloadScaler for ActivationPlatform {
             unless_gone(call(api.patch(&pod.name, &patching(), &patch)).await)
         };
         for some in pods.chunks(MAX_CONCURRENT) {
-            if let Err(error) =
-                try_join_all(some.iter().map(|pod| mark(pod)).collect::<Vec<_>>()).await
-            {
+            if let Err(error) = try_join_all(Vec::from_iter(some.iter().map(|it| mark(it)))).await {
                 return tracing::warn!(service = %self.0.id, "cannot mark idle pods to go first: {error}");
             }
         }
@@ -129,22 +127,5 @@ impl Leadership for ActivationPlatform {
 
     fn resume_peers(&self, has_slept: bool) {
         self.0.install.fleet().inspect(|fleet| fleet.resume_others(&self.0.id, has_slept));
-    }
-}
-
-impl StatusSink for ActivationPlatform {
-    fn recorded_cold_start(&self) -> Option<Duration> {
-        self.0.last_cold_start()
-    }
-
-    fn record(&self, reason: EventReason, message: &str) {
-        // Every replica meets the same failure to scale.
-        if reason != EventReason::ScaleFailed || self.0.install.writes() {
-            self.0.events.add(reason.is_failure(), &format!("{reason:?}"), message);
-        }
-    }
-
-    fn report(&self, health: &Health) {
-        self.0.set_health(health);
     }
 }

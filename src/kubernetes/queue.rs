@@ -10,14 +10,17 @@ use std::time::Duration;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tracing::Instrument;
 
-use crate::clock;
+use crate::clock::{self, AtomicMoment};
 use crate::model::{Backoff, Moment, ServiceId};
 
 const MAX_CONCURRENT: usize = 16;
+/// Caps routine writes at 20 a second, however many services are busy.
+const ROUTINE_SPACING: Duration = Duration::from_millis(50);
 
 pub struct WorkQueue {
     permits: Semaphore,
     resync: watch::Sender<()>,
+    next_routine_write: AtomicMoment,
 }
 
 /// Brings one kind of object into line with what is wanted, for one Activation.
@@ -45,7 +48,17 @@ pub struct Retry;
 
 impl WorkQueue {
     pub fn new() -> Self {
-        Self { permits: Semaphore::new(MAX_CONCURRENT), resync: watch::Sender::new(()) }
+        let permits = Semaphore::new(MAX_CONCURRENT);
+        Self { permits, resync: watch::Sender::new(()), next_routine_write: Default::default() }
+    }
+
+    /// Counts a write that can wait, if the rate allows it. A second's worth may come at once.
+    pub fn admits_routine_write(&self, now: Moment) -> bool {
+        let next = self.next_routine_write.get().max(now.before(Duration::from_secs(1)));
+        if next <= now {
+            self.next_routine_write.set(next + ROUTINE_SPACING);
+        }
+        next <= now
     }
 
     /// Has every reconciler check whether it is due, because the leader or the replicas changed.
@@ -114,5 +127,19 @@ pub async fn retry<T, F: Future<Output = Result<T, Retry>>>(
             Err(Retry) => failures = failures.saturating_add(1),
         }
         tokio::time::sleep(backoff.jittered(failures)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_number_of_busy_services_share_twenty_writes_a_second() {
+        let queue = WorkQueue::new();
+        let at = |millis| Moment::START + Duration::from_millis(millis);
+        let writes =
+            (5_000..15_000).filter(|millis| queue.admits_routine_write(at(*millis))).count();
+        assert_eq!(writes, 220);
     }
 }

@@ -112,7 +112,6 @@ impl Kubernetes {
             class,
             is_retired: false.into(),
             queue: WorkQueue::new(),
-            activity_writes: Default::default(),
             replicas: Default::default(),
             listing: self.listing.clone(),
         };

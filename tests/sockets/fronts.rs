@@ -23,12 +23,12 @@ fn put_front(shop: &App, changes: Value) {
 async fn a_missing_front_is_created_and_wakes_the_workload_whatever_the_host() {
     let shop = shop(scaled("1h"), []);
     let [leader, follower] = shop.api.replicas().await;
-    let door = shop.is_fronted_by(&[&follower, &leader]).await;
+    let front = shop.is_fronted_by(&[&follower, &leader]).await;
     shop.reports("Valid").await;
     let ports = json!([{"name": "main", "port": 80, "targetPort": "wakegate"}]);
     assert_eq!(shop.front()["spec"], json!({"ports": ports}));
 
-    let request = Call::new(door, "GET", "/").host("anything.test").spawn();
+    let request = Call::new(front, "GET", "/").host("anything.test").spawn();
     shop.is_scaled_to(1).await;
     let pod = Pod::listening();
     shop.list([pod.ready()]);
@@ -40,16 +40,16 @@ async fn a_replica_accepts_until_it_is_taken_out_and_the_port_outlives_it() {
     let pod = Pod::listening();
     let shop = shop(json!({}), [pod.ready()]);
     let [old, new] = shop.api.replicas().await;
-    let door = shop.is_fronted_by(&[&old, &new]).await;
+    let front = shop.is_fronted_by(&[&old, &new]).await;
     shop.api.inject(Verb::Update, "endpointslices", Fault::Status(500));
     old.signal(Signal::TERM);
     shop.api.is_led_by(&new).await;
 
     // Far longer than it would wait for callers to go quiet.
     throughout(secs(4), "it is still there", async || old.is_running()).await;
-    Call::new(door, "GET", "/").await.assert_from(&pod);
+    Call::new(front, "GET", "/").await.assert_from(&pod);
     shop.api.heal();
-    assert_eq!(shop.is_fronted_by(&[&new]).await.port(), door.port());
+    assert_eq!(shop.is_fronted_by(&[&new]).await.port(), front.port());
     old.exits_with(0).await;
 }
 

@@ -39,18 +39,18 @@ async fn expect_hand_back(shop: &App, pod: &Pod) {
 async fn callers_of_a_deleted_activation_are_held_until_its_pods_can_take_over() {
     let shop = shop(fronted(scaled("1h")));
     let [leader] = shop.api.replicas().await;
-    let door = shop.is_fronted_by(&[&leader]).await;
+    let front = shop.is_fronted_by(&[&leader]).await;
     put_to_sleep(&shop, FRONT).await;
 
     shop.delete("activations");
     shop.is_scaled_to(2).await;
-    let request = leader.enqueue(Call::new(door, "GET", "/")).await;
+    let request = leader.enqueue(Call::new(front, "GET", "/")).await;
     assert!(shop.front()["spec"]["selector"].is_null());
     let pod = Pod::listening();
     shop.list([pod.ready()]);
     request.reply().await.assert_from(&pod);
     expect_hand_back(&shop, &pod).await;
-    eventually("the port closes", async || tokio::net::TcpStream::connect(door).await.is_err())
+    eventually("the port closes", async || tokio::net::TcpStream::connect(front).await.is_err())
         .await;
 }
 

@@ -12,44 +12,32 @@ use crate::kubernetes::client::Cluster;
 use crate::kubernetes::watch::{Event, Watcher};
 use crate::metrics::Watched;
 
-type ByNode = HashMap<String, Vec<IpAddr>>;
-
 #[derive(Default)]
-pub struct Nodes(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    known: Option<ByNode>,
-    listing: ByNode,
-}
+pub struct Nodes(Mutex<Option<HashMap<String, Vec<IpAddr>>>>);
 
 impl Nodes {
     /// Whether a node has this address. `None` until the nodes have been listed.
     pub fn have(&self, address: IpAddr) -> Option<bool> {
-        Some(self.0.lock().known.as_ref()?.values().flatten().any(|it| *it == address))
+        Some(self.0.lock().as_ref()?.values().flatten().any(|it| *it == address))
     }
 
     pub async fn follow(&self, cluster: &Cluster) {
-        let handle = |event| async { self.0.lock().handle(event) };
+        let listing = Mutex::new(HashMap::new());
+        let handle = |event: Event<DeserializeGuard<Node>>| async {
+            match (event, &mut *listing.lock(), &mut *self.0.lock()) {
+                (Event::ListBegan, listing, _) => listing.clear(),
+                (Event::Listed(node), all, _) | (Event::Applied(node), _, Some(all)) => {
+                    all.insert(node.name_any(), addresses(node));
+                }
+                (Event::ListDone, listing, known) => *known = Some(std::mem::take(listing)),
+                (Event::Deleted(node), _, Some(known)) => _ = known.remove(&node.name_any()),
+                (Event::CannotList(error), ..) => {
+                    tracing::warn!("announcements are refused until nodes can be listed: {error}")
+                }
+                _ => {}
+            }
+        };
         Watcher::new(Api::all(cluster.client.clone()), Watched::Nodes, handle).run().await;
-    }
-}
-
-impl State {
-    fn handle(&mut self, event: Event<DeserializeGuard<Node>>) {
-        match (event, &mut self.known) {
-            (Event::ListBegan, _) => self.listing.clear(),
-            (Event::Listed(node), _) => drop(self.listing.insert(node.name_any(), addresses(node))),
-            (Event::ListDone, known) => *known = Some(std::mem::take(&mut self.listing)),
-            (Event::Applied(node), Some(known)) => {
-                drop(known.insert(node.name_any(), addresses(node)))
-            }
-            (Event::Deleted(node), Some(known)) => drop(known.remove(&node.name_any())),
-            (Event::CannotList(error), _) => {
-                tracing::warn!("announcements are refused until nodes can be listed: {error}")
-            }
-            _ => {}
-        }
     }
 }
 

@@ -17,9 +17,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::announcement::{Delivery, Rejection};
 use super::nodes::Nodes;
 use super::rate_limit::RateLimiter;
+use super::verify::{Delivery, Rejection};
 use crate::kubernetes::client::Cluster;
 use crate::kubernetes::workload::pod;
 use crate::metrics::PROCESS;

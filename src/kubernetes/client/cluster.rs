@@ -1,18 +1,22 @@
 //! The connection to one cluster.
 
+use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
 
+use super::call::call;
 use super::config::{self, Access};
-use super::error::StartError;
-use super::list_cache::ListCache;
+use super::error::{ApiError, StartError};
+use crate::clock;
 use crate::kubernetes::crd::Activation;
-use crate::model::Name;
+use crate::model::{Moment, Name};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -74,5 +78,30 @@ impl Cluster {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
             None => Api::all_with(self.client.clone(), &resource),
         }
+    }
+}
+
+/// The objects of one kind in the namespaces that were listed just now.
+pub struct ListCache<K>(DashMap<Name, (Moment, Arc<[K]>)>);
+
+impl<K> Default for ListCache<K> {
+    fn default() -> Self {
+        Self(DashMap::new())
+    }
+}
+
+impl<K: Clone + Debug + DeserializeOwned> ListCache<K> {
+    /// Services tend to ask at the same time, and one list answers for their whole namespace.
+    const MAX_AGE: Duration = Duration::from_secs(1);
+
+    pub async fn of(&self, api: Api<K>, namespace: &Name) -> Result<Arc<[K]>, ApiError> {
+        let now = clock::now();
+        self.0.retain(|_, (asked, _)| now < *asked + Self::MAX_AGE);
+        if let Some(all) = self.0.get(namespace).map(|known| known.1.clone()) {
+            return Ok(all);
+        }
+        let all = Arc::<[_]>::from(call(api.list(&ListParams::default())).await?.items);
+        self.0.insert(namespace.clone(), (now, all.clone()));
+        Ok(all)
     }
 }

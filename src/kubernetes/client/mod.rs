@@ -4,7 +4,6 @@ mod call;
 mod cluster;
 mod config;
 mod error;
-mod list_cache;
 mod proxy;
 
 pub use call::{CALL_TIMEOUT, call, call_within, creating, found, patching, unless_gone};

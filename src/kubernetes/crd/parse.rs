@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::num::NonZeroU32;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -116,6 +117,10 @@ fn invalid(field: &str, cause: impl std::fmt::Display) -> Fault {
     Reason::InvalidSpec.because(format_args!("spec{field}: {cause}"))
 }
 
+fn parse<T: FromStr<Err: std::fmt::Display>>(field: &str, text: &str) -> Result<T, Fault> {
+    text.parse().map_err(|bad| invalid(field, bad))
+}
+
 fn or_default(given: Option<TimeoutText>, default: Timeout) -> Timeout {
     given.map_or(default, |text| text.0)
 }
@@ -153,11 +158,7 @@ impl Declared {
     }
 
     fn of(spec: ActivationSpec, source: Arc<str>) -> Result<Self, Fault> {
-        let hosts = spec
-            .hosts
-            .iter()
-            .flatten()
-            .map(|host| host.parse().map_err(|bad| invalid(".hosts", bad)));
+        let hosts = spec.hosts.iter().flatten().map(|host| parse(".hosts", host));
         let mut hosts = hosts.collect::<Result<Vec<_>, _>>()?;
         hosts.sort();
         hosts.dedup();
@@ -175,16 +176,15 @@ impl Declared {
             let parsed = path.parse().ok().filter(|_| path.starts_with('/'));
             parsed.ok_or_else(|| invalid(".probe.path", format_args!("{path:?} is not a URL path")))
         });
+        let companions = spec.wake_with.iter().flatten().map(|name| parse(".wakeWith", name));
+        let rules = spec.no_wake.into_iter().flatten();
+        let rules = rules.map(|rule| no_wake(rule).map_err(|bad| invalid(".noWake", bad)));
         let default = Policy::default();
         Ok(Self {
-            service: spec.service.parse().map_err(|bad| invalid(".service", bad))?,
+            service: parse(".service", &spec.service)?,
             source,
             hosts,
-            front: spec
-                .front
-                .map(|name| name.parse())
-                .transpose()
-                .map_err(|bad| invalid(".front", bad))?,
+            front: spec.front.map(|name| parse(".front", &name)).transpose()?,
             port: spec.port,
             ports: spec.ports.unwrap_or_default(),
             policy: Policy {
@@ -203,18 +203,8 @@ impl Declared {
             },
             probe: ProbePolicy { mode: probe.mode.unwrap_or_default(), path: path.transpose()? },
             scale: spec.scale.map(|scale| scale_policy(scale, concurrency)).transpose()?,
-            wake_with: spec
-                .wake_with
-                .iter()
-                .flatten()
-                .map(|name| name.parse().map_err(|bad| invalid(".wakeWith", bad)))
-                .collect::<Result<_, _>>()?,
-            no_wake: spec
-                .no_wake
-                .into_iter()
-                .flatten()
-                .map(|rule| no_wake(rule).map_err(|bad| invalid(".noWake", bad)))
-                .collect::<Result<_, _>>()?,
+            wake_with: companions.collect::<Result<_, _>>()?,
+            no_wake: rules.collect::<Result<_, _>>()?,
         })
     }
 }
@@ -226,17 +216,14 @@ fn no_wake(rule: NoWakeSpec) -> Result<NoWake, BoxError> {
     let header = rule.header.map(|it| {
         Ok::<_, BoxError>((it.name.parse()?, it.value.map(|it| it.parse()).transpose()?))
     });
+    let status = StatusCode::try_from(rule.status.unwrap_or(200)).ok();
     Ok(NoWake {
         method: rule.method.map(|method| method.to_ascii_uppercase().parse()).transpose()?,
         path: rule.path,
         header: header.transpose()?,
         user_agent: rule.user_agent,
-        status: rule
-            .status
-            .unwrap_or(200)
-            .try_into()
-            .ok()
-            .filter(|it: &StatusCode| !it.is_informational())
+        status: status
+            .filter(|it| !it.is_informational())
             .ok_or("status must be from 200 to 599")?,
     })
 }
@@ -258,12 +245,12 @@ fn scale_policy(spec: ScaleSpec, limit: Option<NonZeroU32>) -> Result<ScalePolic
     let api_version = spec.target.api_version.as_deref().unwrap_or("apps/v1");
     // Its parts go into URLs.
     for part in api_version.splitn(2, '/') {
-        part.parse::<Name>().map_err(|bad| invalid(".scale.target.apiVersion", bad))?;
+        parse::<Name>(".scale.target.apiVersion", part)?;
     }
     let default = ScalePolicy::of(WorkloadRef {
         api_version: api_version.into(),
         kind: spec.target.kind.into(),
-        name: spec.target.name.parse().map_err(|bad| invalid(".scale.target.name", bad))?,
+        name: parse(".scale.target.name", &spec.target.name)?,
     });
     Ok(ScalePolicy {
         idle_after: or_default(spec.idle_after, default.idle_after),

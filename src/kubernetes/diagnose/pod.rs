@@ -1,19 +1,18 @@
 //! What a Pod object says about why it is not ready. Each phrase follows the pod's name.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use crate::kubernetes::workload::pod::{condition, is_true, phase};
+use crate::kubernetes::workload::pod::{condition, is_true, phase, port};
 
 pub fn is_running(pod: &Pod) -> bool {
     phase(pod) == "Running"
 }
 
 pub fn has_port(pod: &Pod, name: &str) -> bool {
-    let containers = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
-    containers.flat_map(|it| it.ports.iter().flatten()).any(|it| it.name.as_deref() == Some(name))
+    let Some(spec) = &pod.spec else { return false };
+    let mut containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    containers.any(|it| port(it, &IntOrString::String(name.to_owned())).is_some())
 }
 
 pub fn problem(pod: &Pod) -> Option<String> {

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
@@ -19,9 +20,10 @@ use tokio_util::sync::CancellationToken;
 use super::object::{self, ReplicaSettings};
 use crate::clock;
 use crate::fleet::{FAILOVER, Fleet, Peer, Roster};
-use crate::kubernetes::client::{ApiError, StartError, call_within, creating};
+use crate::kubernetes::client::{ApiError, Cluster, StartError, call, call_within, creating};
 use crate::kubernetes::install::{Install, InstallName, Listing, Placement};
 use crate::kubernetes::queue::{Retry, retry};
+use crate::kubernetes::service::{SliceView, View};
 use crate::kubernetes::watch::{Event, Watcher};
 use crate::metrics::Watched;
 use crate::model::{Backoff, Moment, Name};
@@ -90,7 +92,7 @@ impl Leases {
             Watcher::new(self.api.clone(), Watched::Leases, |event| async { self.handle(event) });
         let watch = watcher.with_labels(object::selector(&self.member.install)).run();
         let locate = async {
-            if let Some(found) = super::placement::find(&self.install.cluster, &self.member).await {
+            if let Some(found) = find_placement(&self.install.cluster, &self.member).await {
                 *self.placement.lock() = found;
             }
         };
@@ -256,4 +258,28 @@ impl ObservedLease {
     pub fn has_expired(&self, now: Moment) -> bool {
         self.changed_at + FAILOVER <= now
     }
+}
+
+/// Finds this replica's node and zone in the slices of the Service named after its install.
+/// Reading the zone from its Node would take a cluster-wide right.
+async fn find_placement(cluster: &Cluster, replica: &ReplicaSettings) -> Option<Placement> {
+    const BACKOFF: Backoff = Backoff::millis(250, 60_000);
+    const MAX_FAILURES: u32 = 20;
+    let (uid, install) = (replica.pod_uid.as_ref()?, &replica.install);
+    let api = &cluster.api::<EndpointSlice>(Some(&install.namespace));
+    retry(install, BACKOFF, |failures| async move {
+        if failures == MAX_FAILURES {
+            tracing::warn!(
+                "fronts name no node for this replica: Service {install} does not list it"
+            );
+            return Ok(None);
+        }
+        let slices = call(api.list(&SliceView::selector(&install.name))).await;
+        let slices = slices.inspect_err(|error| tracing::debug!("cannot list slices: {error}"));
+        let mut endpoints = slices.into_iter().flatten().flat_map(|slice| slice.endpoints);
+        let own = endpoints
+            .find(|it| it.target_ref.as_ref().is_some_and(|pod| pod.uid.as_ref() == Some(uid)));
+        own.map(|own| Some(Placement { node: own.node_name, zone: own.zone })).ok_or(Retry)
+    })
+    .await
 }

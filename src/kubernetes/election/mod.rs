@@ -3,7 +3,6 @@
 mod leader;
 mod membership;
 pub mod object;
-mod placement;
 
 pub use membership::Leases;
 pub use object::ReplicaSettings;

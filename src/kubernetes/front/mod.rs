@@ -10,5 +10,5 @@ mod reconciler;
 pub use allocator::{Allocation, FrontLimits, PortAllocator, PortRequest};
 pub use leave::{POLL, PROPAGATION, START_WAIT};
 pub use listeners::FrontListeners;
-pub use pairing::{Pairing, backend_port};
+pub use pairing::{backend_port, check_front};
 pub use reconciler::{FrontPlan, ObservedState, Plan, PublishedSlice, ServiceReconciler};

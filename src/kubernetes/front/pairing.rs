@@ -3,51 +3,42 @@
 use crate::kubernetes::service::{FRONT_FOR, ServicePort, ServiceView};
 use crate::model::{Fault, Name, Reason};
 
-/// A front, with the Service that selects the pods: its backend.
-pub struct Pairing<'a> {
-    pub activation: &'a Name,
-    pub backend_name: &'a Name,
-    pub backend: &'a ServiceView,
-    pub front_name: &'a Name,
-    /// Absent if it is still to be created.
-    pub front: Option<&'a ServiceView>,
-}
-
-impl Pairing<'_> {
-    pub fn check(&self) -> Result<(), Fault> {
-        let Self { activation, backend_name, front_name, .. } = self;
-        if self.backend.front_for.is_some() {
-            return Err(Reason::InvalidSpec.because(format_args!(
-                "spec.service: Service {backend_name} is itself a front; name the one that selects the pods"
-            )));
-        }
-        let shown = self.front.filter(|front| !front.is_ours).unwrap_or(self.backend);
-        if let Some(port) = shown.ports.iter().find(|port| !port.is_tcp) {
-            let label = port.label();
-            return Err(Reason::UnsupportedProtocol
-                .because(format_args!("port {label} is UDP or SCTP, which a front cannot carry")));
-        }
-        let Some(front) = self.front else { return Ok(()) };
-        let refuse = |what| {
-            Err(Reason::FrontNotAdoptable.because(format_args!("Service {front_name} {what}")))
-        };
-        let annotate = format!("annotate it {FRONT_FOR}={activation}");
-        match (&front.obstacle, &front.front_for, front.selector.is_some()) {
-            (Some(obstacle), ..) => refuse(obstacle.to_string()),
-            (_, Some(other), _) if **other != ***activation => refuse(format!("is the front of Activation {other}")),
-            (_, None, true) => refuse(format!("already exists; to let wakegate adopt it, {annotate} and remove its selector")),
-            (_, None, false) => refuse(format!("already exists; to let wakegate adopt it, {annotate}")),
-            (_, Some(_), true) => refuse("has a selector; to let wakegate adopt it, remove that".into()),
-            (_, Some(_), false) if front.is_ours => Ok(()),
-            (_, Some(_), false) => front.ports.iter().try_for_each(|port| {
-                backend_port(port, &front.ports, &self.backend.ports).map(drop).ok_or_else(|| {
-                    Reason::PortNotFound.because(format_args!(
-                        "port {} of Service {front_name} matches none of Service {backend_name} by name or number",
-                        port.label()
-                    ))
-                })
-            }),
-        }
+/// Checks that a Service may be the front of `backend`. The front is absent if it is yet to be created.
+pub fn check_front(
+    activation: &Name,
+    (front_name, front): (&Name, Option<&ServiceView>),
+    (backend_name, backend): (&Name, &ServiceView),
+) -> Result<(), Fault> {
+    if backend.front_for.is_some() {
+        return Err(Reason::InvalidSpec.because(format_args!(
+            "spec.service: Service {backend_name} is itself a front; name the one that selects the pods"
+        )));
+    }
+    let shown = front.filter(|front| !front.is_ours).unwrap_or(backend);
+    if let Some(port) = shown.ports.iter().find(|port| !port.is_tcp) {
+        let label = port.label();
+        return Err(Reason::UnsupportedProtocol
+            .because(format_args!("port {label} is UDP or SCTP, which a front cannot carry")));
+    }
+    let Some(front) = front else { return Ok(()) };
+    let refuse =
+        |what| Err(Reason::FrontNotAdoptable.because(format_args!("Service {front_name} {what}")));
+    let annotate = format!("annotate it {FRONT_FOR}={activation}");
+    match (&front.obstacle, &front.front_for, front.selector.is_some()) {
+        (Some(obstacle), ..) => refuse(obstacle.to_string()),
+        (_, Some(other), _) if **other != **activation => refuse(format!("is the front of Activation {other}")),
+        (_, None, true) => refuse(format!("already exists; to let wakegate adopt it, {annotate} and remove its selector")),
+        (_, None, false) => refuse(format!("already exists; to let wakegate adopt it, {annotate}")),
+        (_, Some(_), true) => refuse("has a selector; to let wakegate adopt it, remove that".into()),
+        (_, Some(_), false) if front.is_ours => Ok(()),
+        (_, Some(_), false) => front.ports.iter().try_for_each(|port| {
+            backend_port(port, &front.ports, &backend.ports).map(drop).ok_or_else(|| {
+                Reason::PortNotFound.because(format_args!(
+                    "port {} of Service {front_name} matches none of Service {backend_name} by name or number",
+                    port.label()
+                ))
+            })
+        }),
     }
 }
 

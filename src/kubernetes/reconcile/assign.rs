@@ -1,13 +1,15 @@
-//! Assigns what Activations compete for: hosts and front ports.
+//! Settles what Activations compete for: hosts, front ports and workloads.
+
+use std::collections::HashMap;
 
 use super::entry::Entries;
 use super::front_ports::FrontPorts;
 use super::gc::GarbageCollector;
-use super::neighbours;
 use crate::clock;
+use crate::kubernetes::crd::Declared;
 use crate::kubernetes::front::PortAllocator;
-use crate::kubernetes::hosts::{DomainRule, claims};
-use crate::model::ServiceId;
+use crate::kubernetes::hosts::{self, DomainRule};
+use crate::model::{Fault, Name, Reason, ServiceId, WorkloadRef};
 
 /// Returns the Activations whose hosts, ports or conflicts have changed.
 pub fn assign(
@@ -18,7 +20,7 @@ pub fn assign(
 ) -> Vec<ServiceId> {
     let mut by_age: Vec<_> = entries.values_mut().collect();
     by_age.sort_by_key(|entry| entry.state.stored.created.as_ref().map(|time| time.0));
-    let hosts = claims::assign(&Vec::from_iter(by_age.iter().map(|it| it.host_claim())), domains);
+    let hosts = hosts::assign(&Vec::from_iter(by_age.iter().map(|it| it.host_claim())), domains);
 
     let requests = by_age.iter().map(|it| {
         it.front_ports.request(&it.state, &it.fronts, gc.has_record_on_front(&it.state)).unzip()
@@ -37,9 +39,78 @@ pub fn assign(
             changed.push(entry.state.stored.id.clone());
         }
     }
-    for (id, fault) in neighbours::changed_faults(entries) {
+    for (id, fault) in changed_faults(entries) {
         entries.entry(id.clone()).and_modify(|entry| entry.neighbour_fault = fault);
         changed.push(id);
     }
     changed
+}
+
+/// The entries whose fault with a neighbour (a shared workload, a missing companion) has changed.
+fn changed_faults(entries: &Entries) -> Vec<(ServiceId, Option<Fault>)> {
+    let present = || entries.iter().filter(|(_, entry)| !entry.state.is_terminating);
+    let mut scalers: HashMap<_, Vec<&Name>> = HashMap::new();
+    for (id, target) in
+        present().filter_map(|(id, it)| Some((id, it.state.declared.as_ref()?.target()?)))
+    {
+        scalers.entry((&id.namespace, &target.kind, &target.name)).or_default().push(&id.name);
+    }
+    let fault = |id: &ServiceId, declared: &Declared| {
+        let shared = declared.target().and_then(|target| {
+            let all = scalers.get(&(&id.namespace, &target.kind, &target.name))?;
+            Some(conflict(all.iter().find(|name| ***name != id.name)?, target))
+        });
+        shared.or_else(|| missing_companion(id, declared.wake_with.iter(), entries))
+    };
+    let found = present()
+        .map(|(id, entry)| (id, entry, entry.state.declared.as_ref().and_then(|it| fault(id, it))));
+    let changes = found.filter(|(_, entry, fault)| entry.neighbour_fault != *fault);
+    changes.map(|(id, _, fault)| (id.clone(), fault)).collect()
+}
+
+/// The fault that an edit would bring.
+pub fn fault_of_edit(
+    id: &ServiceId,
+    before: &Declared,
+    after: &Declared,
+    entries: &Entries,
+) -> Option<Fault> {
+    let shared = after.target().filter(|it| Some(*it) != before.target()).and_then(|target| {
+        let others = entries.iter().filter(|(other, entry)| {
+            other.namespace == id.namespace && other.name != id.name && !entry.state.is_terminating
+        });
+        // By what they ask for, so that two Activations can swap their workloads.
+        let mut targets = others.filter_map(|(other, entry)| {
+            let spec =
+                entry.state.stored.declared.as_ref().ok().or(entry.state.declared.as_ref())?;
+            Some((other, spec.target()?))
+        });
+        let (other, _) =
+            targets.find(|(_, it)| (&it.kind, &it.name) == (&target.kind, &target.name))?;
+        Some(conflict(&other.name, target))
+    });
+    let added = after.wake_with.iter().filter(|it| !before.wake_with.contains(it));
+    shared.or_else(|| missing_companion(id, added, entries))
+}
+
+/// The fault of a shared workload. Each would see only its own traffic, and put the other's to sleep.
+fn conflict(other: &Name, target: &WorkloadRef) -> Fault {
+    Reason::ScalerConflict.because(format_args!(
+        "Activation {other} also names {target}, and two that share a workload only wake it; give one Activation both the hosts and the front"
+    ))
+}
+
+fn missing_companion<'a>(
+    id: &ServiceId,
+    mut names: impl Iterator<Item = &'a Name>,
+    entries: &Entries,
+) -> Option<Fault> {
+    let name = names.find(|name| {
+        !entries.contains_key(&ServiceId { namespace: id.namespace.clone(), name: (*name).clone() })
+    })?;
+    Some(
+        Reason::CompanionNotFound.because(format_args!(
+            "wakeWith names {name}, but this install serves no such Activation"
+        )),
+    )
 }

@@ -10,21 +10,20 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::activity_poller::ActivityPoller;
-use super::cache::Cache;
 use super::entry::{Entries, Entry};
 use super::gc::GarbageCollector;
-use super::sources::{Input, Sources, Update};
-use super::{announced, assign, neighbours, report};
+use super::sources::{Cache, Input, Sources, Update};
+use super::{assign, report};
 use crate::clock;
 use crate::control::Control;
-use crate::kubernetes::announce::{Delivery, Rejection};
+use crate::kubernetes::announce::{Announcement, Delivery, Rejection};
 use crate::kubernetes::client::{ApiError, StartError};
 use crate::kubernetes::crd::Stored;
 use crate::kubernetes::front::{FrontLimits, FrontListeners};
 use crate::kubernetes::hosts::DomainRule;
 use crate::kubernetes::install::{Install, Listing};
 use crate::kubernetes::watch::Event;
-use crate::model::{Moment, ServiceId};
+use crate::model::{EndpointId, Moment, ServiceId};
 use crate::proxy::Listeners;
 use crate::tasks::Owned;
 
@@ -112,7 +111,7 @@ impl Controller {
                 Some((announcement, reply)) = announcements.recv() => {
                     let synced = self.control.synced().borrow().then_some(&self.entries).ok_or(Rejection::NotReady);
                     // The pod may have hung up.
-                    let _ = reply.send(synced.and_then(|all| announced::accept(&announcement, all)));
+                    let _ = reply.send(synced.and_then(|all| accept(&announcement, all)));
                 }
             }
             batch.drain(..).try_for_each(|input| self.handle(input))?;
@@ -249,7 +248,7 @@ impl Controller {
         pending.rebuild |= recorded != entry.fronts.recorded;
         let choice = entries.get(&id).filter(|it| !it.state.is_terminating).map(|it| {
             it.specs.choose(&it.state, &it.fronts, cache, |before, after| {
-                neighbours::fault_of_edit(&id, before, after, entries)
+                assign::fault_of_edit(&id, before, after, entries)
             })
         });
         let Some(entry) = entries.get_mut(&id) else { return };
@@ -331,4 +330,19 @@ fn list_failed(error: ApiError) -> Result<(), StartError> {
             Ok(())
         }
     }
+}
+
+/// Passes an announced pod to each service whose Service selects it.
+fn accept(announcement: &Announcement, entries: &Entries) -> Result<(), Rejection> {
+    let id = EndpointId::Pod(announcement.reference.clone());
+    let mut outcome = Err(Rejection::NotSelected);
+    for (_, entry) in entries.iter().filter(|(it, _)| it.namespace == announcement.namespace) {
+        let location = entry.state.backend_view().and_then(|it| announcement.location_in(it));
+        if let Some(((controller, _), location)) = entry.served.as_ref().zip(location) {
+            let taken = |_| Rejection::ForeignAddress(announcement.address);
+            controller.expect(&id, location).map_err(taken)?;
+            outcome = Ok(());
+        }
+    }
+    outcome
 }

@@ -5,11 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::cache::Cache;
 use super::front_ports::FrontPorts;
 use super::fronts::Fronts;
 use super::last_good::{Choice, Specs, Verdict};
-use super::sources::Sources;
+use super::sources::{Cache, Sources};
 use super::state::ActivationState;
 use crate::clock;
 use crate::control::{Control, ServiceController};

@@ -6,10 +6,10 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::cache::Cache;
+use super::sources::Cache;
 use super::state::ActivationState;
 use crate::kubernetes::crd::Declared;
-use crate::kubernetes::front::Pairing;
+use crate::kubernetes::front::check_front;
 use crate::kubernetes::install::Listing;
 use crate::kubernetes::service::{Manager, ServiceView, SliceView};
 use crate::model::{Condition, Fault, Name, Reason};
@@ -108,14 +108,8 @@ impl Fronts {
             }
             Some(spec) => {
                 let backend = cache.services.get(&state.service(&spec.service))?.views().next();
-                let pairing = backend.map(|backend| Pairing {
-                    activation: &state.stored.id.name,
-                    backend_name: &spec.service,
-                    backend,
-                    front_name: name,
-                    front: view.as_deref(),
-                });
-                pairing.and_then(|pairing| pairing.check().err())
+                let (activation, front) = (&state.stored.id.name, (name, view.as_deref()));
+                backend.and_then(|it| check_front(activation, front, (&spec.service, it)).err())
             }
             None => None,
         };

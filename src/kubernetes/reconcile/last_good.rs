@@ -4,9 +4,8 @@
 
 use std::sync::Arc;
 
-use super::cache::Cache;
 use super::fronts::Fronts;
-use super::sources::Sources;
+use super::sources::{Cache, Sources};
 use super::state::ActivationState;
 use crate::kubernetes::crd::{Declared, LastGood, Stored};
 use crate::model::{Fault, WorkloadRef};

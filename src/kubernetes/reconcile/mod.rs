@@ -2,16 +2,13 @@
 //! writers of its status and its front. Start at `controller`.
 
 mod activity_poller;
-mod announced;
 mod assign;
-mod cache;
 mod controller;
 mod entry;
 mod front_ports;
 mod fronts;
 mod gc;
 mod last_good;
-mod neighbours;
 mod report;
 mod sources;
 mod state;

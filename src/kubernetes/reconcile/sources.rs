@@ -1,5 +1,8 @@
-//! The controller's inputs: watches and look-ups, each a task that sends into one bounded channel.
+//! The controller's inputs, and the cache that they fill.
+//!
+//! Each watch and look-up is a task that sends into one bounded channel.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -15,7 +18,7 @@ use crate::kubernetes::crd::Stored;
 use crate::kubernetes::install::Install;
 use crate::kubernetes::queue::Retry;
 use crate::kubernetes::service::{Record, ServiceName, ServiceView, SliceView, View};
-use crate::kubernetes::watch::{Event, LookupId, Watched, Watcher, deliver};
+use crate::kubernetes::watch::{Event, LookupId, Store, Watched, Watcher, deliver};
 use crate::kubernetes::workload::scale;
 use crate::metrics;
 use crate::model::{Backoff, Fault, ServiceId, WorkloadRef};
@@ -90,7 +93,7 @@ impl Sources {
 
     /// Looks up slices as recent as the watch's last event, since the watch brings the rest. The API
     /// server has those in its cache; for newer ones it may have to read all the namespace's slices.
-    pub fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> Owned {
+    fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> Owned {
         let version = self.last_slice_event.lock().clone();
         self.look_up(service, id, version, Input::Slice)
     }
@@ -117,7 +120,7 @@ impl Sources {
     }
 
     /// Fetches the objects of one Service, trying until it succeeds or is dropped.
-    pub fn look_up<T: View>(
+    fn look_up<T: View>(
         &self,
         service: &ServiceName,
         id: LookupId,
@@ -144,5 +147,41 @@ impl Sources {
             let records = list.items.into_iter().filter_map(Record::of).collect();
             deliver(inputs, Some(wrap(Update::LookedUp(service, id, records)))).await;
         })
+    }
+}
+
+/// The Services and EndpointSlices that some Activation names.
+#[derive(Default)]
+pub struct Cache {
+    pub services: Store<ServiceView>,
+    pub slices: Store<SliceView>,
+    /// The Activations that name each Service.
+    users: HashMap<ServiceName, Vec<ServiceId>>,
+}
+
+impl Cache {
+    pub fn users_of(&self, service: &ServiceName) -> Vec<ServiceId> {
+        self.users.get(service).cloned().unwrap_or_default()
+    }
+
+    /// Caches a Service for an Activation, and looks it up if no other names it.
+    pub fn retain(&mut self, service: &ServiceName, id: &ServiceId, sources: &Sources) {
+        let users = self.users.entry(service.clone()).or_insert_with(|| Vec::with_capacity(1));
+        if users.is_empty() {
+            self.services
+                .want(service, |lookup| sources.look_up(service, lookup, None, Input::Service));
+            self.slices.want(service, |lookup| sources.look_up_slices(service, lookup));
+        }
+        users.push(id.clone());
+    }
+
+    pub fn release(&mut self, service: &ServiceName, id: &ServiceId) {
+        let Some(users) = self.users.get_mut(service) else { return };
+        users.retain(|user| user != id);
+        if users.is_empty() {
+            self.users.remove(service);
+            self.services.forget(service);
+            self.slices.forget(service);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::cache::Cache;
+use super::sources::Cache;
 use crate::kubernetes::crd::{Declared, Stored};
 use crate::kubernetes::install::{Install, Ownership};
 use crate::kubernetes::service::{ChosenPorts, Renames, ServiceName, ServiceView, ports};

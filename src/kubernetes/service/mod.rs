@@ -1,18 +1,17 @@
 //! What wakegate reads from Services and EndpointSlices.
 
-mod annotations;
 mod obstacle;
 pub mod ports;
 mod renames;
 pub mod selector;
 mod view;
 
-pub use annotations::{FRONT_FOR, LEAVE_ANNOTATION, LeaveRecord};
 pub use obstacle::Obstacle;
 pub use ports::ChosenPorts;
 pub use renames::Renames;
 pub use selector::Selector;
 pub use view::{
-    MANAGER, Manager, Record, SERVICE_LABEL, SERVICE_MANAGER_LABEL, SLICE_MANAGER_LABEL,
-    ServiceName, ServicePort, ServiceView, SliceView, View,
+    FRONT_FOR, LEAVE_ANNOTATION, LeaveRecord, MANAGER, Manager, Record, SERVICE_LABEL,
+    SERVICE_MANAGER_LABEL, SLICE_MANAGER_LABEL, ServiceName, ServicePort, ServiceView, SliceView,
+    View,
 };

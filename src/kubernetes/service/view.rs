@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Debug};
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{self, Service};
@@ -11,17 +12,43 @@ use kube::api::{ListParams, ObjectMeta};
 use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::annotations::{FRONT_FOR, LEAVE_ANNOTATION, LeaveRecord};
 use super::obstacle::Obstacle;
 use super::selector::Selector;
-use crate::model::{Condition, EndpointId, EndpointReport, Name, PodRef, PortName};
+use crate::model::{Condition, EndpointId, EndpointReport, Name, PodRef, PortName, WorkloadRef};
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub const SERVICE_MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const SLICE_MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
 /// Our value for those two labels.
 pub const MANAGER: &str = "wakegate.dev";
+
+/// Names the Activation that a Service is the front of. It is also the owner's consent.
+pub const FRONT_FOR: &str = "wakegate.dev/front-for";
+/// Holds a [`LeaveRecord`] as JSON.
+pub const LEAVE_ANNOTATION: &str = "wakegate.dev/leave";
+
+/// What it takes to undo wakegate's changes to a Service and its workload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaveRecord {
+    pub install: String,
+    pub activation: Name,
+    /// For a front, the Service whose selector it is to get.
+    pub backend: Option<Name>,
+    /// The numbers that the front leads to. Nobody else gets them while the record is there.
+    #[serde(default)]
+    pub ports: Vec<u16>,
+    pub workload: Option<WorkloadRef>,
+    pub replicas: Option<NonZeroU32>,
+}
+
+impl LeaveRecord {
+    pub fn is_needed(&self) -> bool {
+        self.backend.is_some() || self.workload.is_some()
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceName {
@@ -118,29 +145,18 @@ impl View for ServiceView {
 
     fn of(service: Service) -> Self {
         let front_for = service.annotations().get(FRONT_FOR).map(|name| name.trim().to_owned());
-        let leave = service
-            .annotations()
-            .get(LEAVE_ANNOTATION)
-            .and_then(|it| serde_json::from_str(it).ok());
+        let leave = service.annotations().get(LEAVE_ANNOTATION);
+        let leave = leave.and_then(|it| serde_json::from_str(it).ok());
         let is_ours = service.labels().get(SERVICE_MANAGER_LABEL).is_some_and(|it| it == MANAGER);
         let selector = Selector::of(&service);
         let spec = service.spec.unwrap_or_default();
-        let is_named =
-            |port: &v1::ServicePort| matches!(port.target_port, Some(IntOrString::String(_)));
-        let has_numeric_target = !spec.ports.iter().flatten().all(is_named);
-        let targeted = spec
-            .ports
-            .iter()
-            .flatten()
-            .filter(|it| selector.is_some() && is_tcp(it.protocol.as_ref()));
-        let targets = targeted
-            .map(|port| {
-                let target = port.target_port.clone().unwrap_or(IntOrString::Int(port.port));
-                (port.name.as_deref().unwrap_or_default().into(), target)
-            })
-            .collect();
-        let ports = spec.ports.as_deref().unwrap_or_default().iter().map(|port| ServicePort {
-            name: port.name.as_deref().unwrap_or_default().into(),
+        let all = spec.ports.as_deref().unwrap_or_default();
+        let name = |port: &v1::ServicePort| port.name.as_deref().unwrap_or_default().into();
+        let target =
+            |it: &v1::ServicePort| it.target_port.clone().unwrap_or(IntOrString::Int(it.port));
+        let targeted = all.iter().filter(|it| selector.is_some() && is_tcp(it.protocol.as_ref()));
+        let ports = all.iter().map(|port| ServicePort {
+            name: name(port),
             number: port.port,
             is_tcp: is_tcp(port.protocol.as_ref()),
             app_protocol: port.app_protocol.clone(),
@@ -149,9 +165,9 @@ impl View for ServiceView {
             uid: service.metadata.uid,
             ports: ports.collect(),
             obstacle: Obstacle::of(&spec),
-            has_numeric_target,
+            has_numeric_target: all.iter().any(|it| matches!(target(it), IntOrString::Int(_))),
+            targets: targeted.map(|port| (name(port), target(port))).collect(),
             selector,
-            targets,
             is_ours,
             front_for,
             leave,

@@ -2,7 +2,6 @@
 //!
 //! It writes only what differs from the stored status, so a quiet cluster sees no writes.
 
-use std::fmt::Debug;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, SystemTime};
@@ -16,7 +15,7 @@ use tokio::sync::Notify;
 use super::activity;
 use super::events::{EventRecorder, MAX_MESSAGE_BYTES};
 use crate::clock;
-use crate::control::{Health, ServiceController};
+use crate::control::{EventReason, Health, ServiceController, StatusSink};
 use crate::kubernetes::client::{ApiError, call, patching};
 use crate::kubernetes::crd::{
     ActivationStatus, Activity, Explanation, FrontStatus, LastGood, PortSpec, Stored,
@@ -33,7 +32,6 @@ const FRONT_LAG: Duration = Duration::from_secs(5);
 const THROTTLED: Backoff = Backoff::millis(5_000, 5_000);
 
 /// What the controller has concluded from the Activation, its Services and other Activations.
-#[derive(Clone, Debug, PartialEq)]
 pub struct Resolution {
     pub generation: Option<i64>,
     pub backend: Option<Name>,
@@ -84,19 +82,16 @@ impl StatusWriter {
     }
 
     pub fn set_stored(&self, stored: &Stored) {
-        let mut state = self.state.lock();
-        let is_theirs = |status| self.install.ownership(status) == Ownership::Theirs;
-        if let Some(owner) = stored
-            .status
-            .install
-            .as_ref()
-            .filter(|_| is_theirs(&stored.status) && !is_theirs(&state.stored))
-        {
-            tracing::info!(service = %self.id, "it belongs to the install {owner}, so it is only proxied and woken here");
-        }
-        state.explain.clone_from(&stored.explain);
-        (state.stored, state.version) = (stored.status.clone(), stored.version.clone());
-        self.changed.notify_one();
+        let is_theirs =
+            |status: &ActivationStatus| self.install.ownership(status) == Ownership::Theirs;
+        self.update(|state| {
+            let is_lost = is_theirs(&stored.status) && !is_theirs(&state.stored);
+            if let Some(owner) = stored.status.install.as_ref().filter(|_| is_lost) {
+                tracing::info!(service = %self.id, "it belongs to the install {owner}, so it is only proxied and woken here");
+            }
+            state.explain.clone_from(&stored.explain);
+            (state.stored, state.version) = (stored.status.clone(), stored.version.clone());
+        });
     }
 
     pub fn set_resolution(&self, resolution: Resolution) {
@@ -112,11 +107,6 @@ impl StatusWriter {
 
     pub fn attach(&self, controller: &Arc<ServiceController>) {
         self.state.lock().controller = Arc::downgrade(controller);
-    }
-
-    pub fn last_cold_start(&self) -> Option<Duration> {
-        let stored = self.state.lock().stored.clone();
-        stored.activity.as_ref()?.last_cold_start.as_ref()?.parse::<Timeout>().ok()?.duration()
     }
 
     pub fn disown(&self) {
@@ -140,10 +130,6 @@ impl StatusWriter {
         if self.state.lock().write_fault != fault {
             self.update(|state| state.write_fault = fault);
         }
-    }
-
-    pub fn set_health(&self, health: &Health) {
-        self.update(|state| state.health = health.clone());
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -185,12 +171,10 @@ impl StatusWriter {
             let state = self.state.lock();
             (state.explain.clone()?, state.controller.upgrade(), state.stored.explanation.clone())
         };
-        match stored.filter(|stored| stored.token == token) {
-            None => {
-                Some(activity::explain(token, controller.as_deref(), &self.install).await.into())
-            }
-            stored => stored,
+        if stored.as_ref().is_some_and(|stored| stored.token == token) {
+            return stored;
         }
+        Some(activity::explain(token, controller.as_deref(), &self.install).await.into())
     }
 
     async fn write(&self) -> Result<(), ApiError> {
@@ -243,6 +227,24 @@ impl StatusWriter {
     }
 }
 
+impl StatusSink for StatusWriter {
+    fn recorded_cold_start(&self) -> Option<Duration> {
+        let stored = self.state.lock().stored.clone();
+        stored.activity.as_ref()?.last_cold_start.as_ref()?.parse::<Timeout>().ok()?.duration()
+    }
+
+    fn record(&self, reason: EventReason, message: &str) {
+        // Every replica meets the same failure to scale.
+        if reason != EventReason::ScaleFailed || self.install.writes() {
+            self.events.add(reason.is_failure(), &format!("{reason:?}"), message);
+        }
+    }
+
+    fn report(&self, health: &Health) {
+        self.update(|state| state.health = health.clone());
+    }
+}
+
 impl Reconciler for StatusWriter {
     const BACKOFF: Backoff = Backoff::millis(500, 60_000);
 
@@ -262,7 +264,7 @@ impl Reconciler for StatusWriter {
         }
         let spacing = activity::spacing(state.stored.activity.as_ref(), activity.as_ref());
         let due = spacing.map_or(Moment::NEVER, |it| state.written_at + it);
-        let is_throttled = due <= now && !self.install.activity_writes.try_acquire(now);
+        let is_throttled = due <= now && !self.install.queue.admits_routine_write(now);
         if is_throttled { now + THROTTLED.jittered(1) } else { due }
     }
 
@@ -303,7 +305,7 @@ impl State {
         if fault.is_none() && self.health.phase.is_none() {
             return None;
         }
-        let status = ActivationStatus {
+        Some(ActivationStatus {
             observed_generation: resolution.generation,
             conditions: Some(vec![self.ready_condition(resolution, fault)]),
             state: self.health.phase,
@@ -318,8 +320,7 @@ impl State {
             observed_wake: self.health.obeyed.wake.clone().or(self.stored.observed_wake.clone()),
             observed_sleep: self.health.obeyed.sleep.clone().or(self.stored.observed_sleep.clone()),
             ..ActivationStatus::clone(&self.stored)
-        };
-        Some(status)
+        })
     }
 
     fn ready_condition(&self, resolution: &Resolution, fault: Option<&Fault>) -> Condition {

@@ -4,4 +4,4 @@ mod store;
 mod watcher;
 
 pub use store::{LookupId, Store};
-pub use watcher::{Event, Watched, Watcher, deliver, list_where, watch_changes};
+pub use watcher::{Event, Watched, Watcher, deliver, list_where, pages, watch_changes};

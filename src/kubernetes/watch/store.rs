@@ -23,7 +23,6 @@ pub struct Store<T> {
     owners: HashMap<(Name, Box<str>), Name>,
     /// What a list has brought so far, for the Services that were wanted when it began.
     listing: Option<HashMap<ServiceName, Vec<Record<T>>>>,
-    has_begun: bool,
     pub has_listed: bool,
     wants_all: bool,
     /// The list under way has brought nothing yet, so it may be newer than a look-up made now.
@@ -51,11 +50,6 @@ struct Loading {
 }
 
 impl<T> Group<T> {
-    fn loading(lookup: Option<(LookupId, Owned)>) -> Self {
-        let loading = Loading { lookup, seen_in_watch: HashSet::new() };
-        Self { objects: Vec::new(), loading: Some(loading.into()) }
-    }
-
     pub fn views(&self) -> impl Iterator<Item = &Arc<T>> {
         self.objects.iter().filter_map(|kept| kept.view.as_ref())
     }
@@ -82,7 +76,6 @@ impl<T> Default for Store<T> {
             has_listed: false,
             wants_all: false,
             listing: None,
-            has_begun: false,
             awaits_first_item: false,
             last_lookup: LookupId(0),
         }
@@ -95,19 +88,16 @@ impl<T: PartialEq> Store<T> {
         Self { wants_all: true, ..Self::default() }
     }
 
-    /// A store that wants one Service from the start.
-    pub fn only(service: &ServiceName) -> Self {
-        Self { groups: [(service.clone(), Group::loading(None))].into(), ..Self::default() }
-    }
-
     /// Starts to cache a Service's objects. Calls `look_up` unless the first list is still to come.
     pub fn want(&mut self, service: &ServiceName, look_up: impl FnOnce(LookupId) -> Owned) {
         self.last_lookup.0 += 1;
-        let lookup = self.has_begun.then(|| (self.last_lookup, look_up(self.last_lookup)));
+        let has_begun = self.has_listed || self.listing.is_some();
+        let lookup = has_begun.then(|| (self.last_lookup, look_up(self.last_lookup)));
         if let Some(listing) = self.listing.as_mut().filter(|_| self.awaits_first_item) {
             listing.insert(service.clone(), Vec::new());
         }
-        self.groups.insert(service.clone(), Group::loading(lookup));
+        let loading = Some(Box::new(Loading { lookup, seen_in_watch: HashSet::new() }));
+        self.groups.insert(service.clone(), Group { objects: Vec::new(), loading });
     }
 
     pub fn forget(&mut self, service: &ServiceName) {
@@ -132,10 +122,15 @@ impl<T: PartialEq> Store<T> {
             self.listing.iter_mut().for_each(|all| _ = all.entry(owner.clone()).or_default());
             self.groups.entry(owner).or_insert(Group { objects: Vec::new(), loading: None });
         }
+        if let Event::Applied(record) | Event::Deleted(record) = &event
+            && let Some(loading) = record.service_name().and_then(|it| self.loading(&it))
+        {
+            loading.seen_in_watch.insert(record.name.clone());
+        }
         let mut changed = Vec::new();
         match event {
             Event::ListBegan => {
-                (self.has_begun, self.awaits_first_item) = (true, true);
+                self.awaits_first_item = true;
                 self.listing =
                     Some(self.groups.keys().map(|it| (it.clone(), Vec::new())).collect());
             }
@@ -154,14 +149,8 @@ impl<T: PartialEq> Store<T> {
                     self.replace(service, records, &HashSet::new(), &mut changed);
                 }
             }
-            Event::Applied(record) => {
-                self.note_seen(&record);
-                self.put(record, &mut changed);
-            }
-            Event::Deleted(record) => {
-                self.note_seen(&record);
-                self.remove(&record.namespace, &record.name, &mut changed);
-            }
+            Event::Applied(record) => self.put(record, &mut changed),
+            Event::Deleted(it) => self.remove(&it.namespace, &it.name, &mut changed),
             Event::InTouch | Event::OutOfTouch | Event::CannotList(_) => {}
         }
         changed
@@ -174,7 +163,7 @@ impl<T: PartialEq> Store<T> {
         records: Vec<Record<T>>,
     ) -> Vec<ServiceName> {
         let mut changed = Vec::new();
-        let loading = self.groups.get_mut(&service).and_then(|group| group.loading.as_mut());
+        let loading = self.loading(&service);
         if let Some(loading) = loading.filter(|it| it.lookup.as_ref().is_some_and(|it| it.0 == id))
         {
             let seen_in_watch = std::mem::take(&mut loading.seen_in_watch);
@@ -183,11 +172,8 @@ impl<T: PartialEq> Store<T> {
         changed
     }
 
-    fn note_seen(&mut self, record: &Record<T>) {
-        let group = record.service_name().and_then(|owner| self.groups.get_mut(&owner));
-        if let Some(loading) = group.and_then(|group| group.loading.as_mut()) {
-            loading.seen_in_watch.insert(record.name.clone());
-        }
+    fn loading(&mut self, service: &ServiceName) -> Option<&mut Loading> {
+        self.groups.get_mut(service)?.loading.as_deref_mut()
     }
 
     /// Makes `records` the Service's objects, leaving those in `skipped` as they are.
@@ -203,13 +189,8 @@ impl<T: PartialEq> Store<T> {
             changed.push(service.clone());
         }
         let listed: HashSet<_> = records.iter().map(|record| &record.name).chain(skipped).collect();
-        let gone: Vec<_> = group
-            .objects
-            .iter()
-            .map(|it| &it.name)
-            .filter(|it| !listed.contains(it))
-            .cloned()
-            .collect();
+        let names = group.objects.iter().map(|it| &it.name);
+        let gone: Vec<_> = names.filter(|it| !listed.contains(it)).cloned().collect();
         for name in gone {
             self.remove(&service.namespace, &name, changed);
         }

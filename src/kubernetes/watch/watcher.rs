@@ -7,8 +7,8 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::{Stream, TryStreamExt};
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use futures_util::{Stream, TryStreamExt, stream};
+use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -116,8 +116,14 @@ impl<K: Watched, S: Fn(Event<K>) -> F, F: Future<Output = ()>> Watcher<K, S> {
     async fn list(&self) -> Result<String, ApiError> {
         (self.send)(Event::ListBegan).await;
         let params = ListParams { label_selector: self.labels.clone(), ..ListParams::default() };
-        let version =
-            list_pages(&self.api, params, |object| (self.send)(Event::Listed(object))).await?;
+        let mut pages = pin!(pages(&self.api, params.limit(PAGE_SIZE), PAGE_TIMEOUT));
+        let mut version = String::new();
+        while let Some(page) = pages.try_next().await? {
+            version = page.metadata.resource_version.unwrap_or_default();
+            for object in page.items {
+                (self.send)(Event::Listed(object)).await;
+            }
+        }
         (self.send)(Event::ListDone).await;
         Ok(version)
     }
@@ -200,32 +206,22 @@ pub async fn list_where<K: Watched, T>(
     params: ListParams,
     keep: impl Fn(K) -> Option<T>,
 ) -> Result<Vec<T>, ApiError> {
-    let mut kept = Vec::new();
-    let collect = |object| {
-        kept.extend(keep(object));
-        std::future::ready(())
-    };
-    list_pages(api, params, collect).await?;
-    Ok(kept)
+    let pages = pages(api, params.limit(PAGE_SIZE), PAGE_TIMEOUT);
+    pages.map_ok(|page| Vec::from_iter(page.into_iter().filter_map(&keep))).try_concat().await
 }
 
-/// Passes on each object of a list, and returns the list's version.
-async fn list_pages<K: Watched, F: Future<Output = ()>>(
+/// The pages of a list, each fetched when it is asked for.
+pub fn pages<K: Watched>(
     api: &Api<K>,
     params: ListParams,
-    mut each: impl FnMut(K) -> F,
-) -> Result<String, ApiError> {
-    let mut params = params.limit(PAGE_SIZE);
-    loop {
-        let page = call_within(PAGE_TIMEOUT, api.list(&params)).await?;
-        for object in page.items {
-            each(object).await;
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(page.metadata.resource_version.unwrap_or_default());
-        }
-    }
+    timeout: Duration,
+) -> impl Stream<Item = Result<ObjectList<K>, ApiError>> {
+    stream::try_unfold(Some(params), move |params| async move {
+        let Some(params) = params else { return Ok(None) };
+        let page = call_within(timeout, api.list(&params)).await?;
+        let token = page.metadata.continue_.clone().filter(|token| !token.is_empty());
+        Ok(Some((page, token.map(|token| params.continue_token(&token)))))
+    })
 }
 
 /// The version is too old, is ahead of a restored server, or leads to an event that is unreadable.

@@ -127,14 +127,19 @@ fn starting_pod(
     if announced_at.is_none() || condition(status, "Ready").is_some() {
         check_never_ready(status, started_at)?;
     }
-    check_gates(spec, status)?;
+    if !spec.readiness_gates.iter().flatten().all(|gate| is_true(pod, &gate.condition_type)) {
+        return Err(Later("a readiness gate is closed"));
+    }
     Ok(StartingPod { spec, status, container, started_at, announced_at })
 }
 
 fn plan(pod: &Pod, candidate: &Candidate, now: Now) -> Result<ProbePlan, Inspection> {
     let StartingPod { spec, status, container, started_at, announced_at } =
         starting_pod(pod, candidate.port, candidate.announced_at)?;
-    check_others(spec, status, container)?;
+    let is_ready = |it| container_status(status, it).is_some_and(|it| it.ready);
+    if !long_running_containers(spec).all(|it| it.name == container.name || is_ready(it)) {
+        return Err(Later("another of its containers is not ready"));
+    }
     let running_for = started_at
         .map(|time| now.wall.duration_since(time).try_into().unwrap_or_default())
         .or(announced_at.map(|announced| now.moment - announced))
@@ -213,24 +218,6 @@ fn check_never_ready(
     if ready.status == "True" || changed_later { Err(Never("it has been ready")) } else { Ok(()) }
 }
 
-fn check_gates(spec: &PodSpec, status: &PodStatus) -> Result<(), Inspection> {
-    let is_open = |gate: &v1::PodReadinessGate| {
-        condition(status, &gate.condition_type).is_some_and(|it| it.status == "True")
-    };
-    match spec.readiness_gates.iter().flatten().all(is_open) {
-        true => Ok(()),
-        false => Err(Later("a readiness gate is closed")),
-    }
-}
-
-fn check_others(spec: &PodSpec, status: &PodStatus, own: &Container) -> Result<(), Inspection> {
-    let is_ready = |it| container_status(status, it).is_some_and(|it| it.ready);
-    match long_running_containers(spec).all(|it| it.name == own.name || is_ready(it)) {
-        true => Ok(()),
-        false => Err(Later("another of its containers is not ready")),
-    }
-}
-
 /// The containers that run for as long as the pod: the plain ones, and native sidecars.
 pub fn long_running_containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     let is_sidecar = |it: &&Container| it.restart_policy.as_deref() == Some("Always");
@@ -239,15 +226,11 @@ pub fn long_running_containers(spec: &PodSpec) -> impl Iterator<Item = &Containe
 
 /// The number of a port, which a name has only in a container that declares it.
 pub fn port(container: &Container, port: &IntOrString) -> Option<u16> {
+    let mut declared = container.ports.iter().flatten();
     let number = match port {
         IntOrString::Int(number) => *number,
         IntOrString::String(name) => {
-            container
-                .ports
-                .iter()
-                .flatten()
-                .find(|it| it.name.as_ref() == Some(name))?
-                .container_port
+            declared.find(|it| it.name.as_ref() == Some(name))?.container_port
         }
     };
     number.try_into().ok()

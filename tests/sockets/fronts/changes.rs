@@ -46,12 +46,12 @@ async fn a_renamed_port_keeps_its_number_and_its_held_requests() {
     {
         let shop = shop(spec, []);
         let [leader] = shop.api.replicas().await;
-        let door = shop.is_fronted_by(&[&leader]).await;
-        let held = leader.enqueue(Call::new(door, "GET", "/")).await;
+        let front = shop.is_fronted_by(&[&leader]).await;
+        let held = leader.enqueue(Call::new(front, "GET", "/")).await;
         // So that the order of the two writes shows.
         shop.api.inject(Verb::Patch, "services", Fault::Hang);
         shop.set_ports(json!([{"name": "web", "port": 80}]));
-        let port = |name| json!({"name": name, "port": door.port()});
+        let port = |name| json!({"name": name, "port": front.port()});
         eventually("the slice has both names", async || {
             shop.front_slice().unwrap()["ports"] == json!([port("web"), port("main")])
         })
@@ -63,11 +63,11 @@ async fn a_renamed_port_keeps_its_number_and_its_held_requests() {
         // The pods' slice is renamed later than their Service.
         let pod = Pod::listening();
         shop.list([pod.ready()]);
-        Call::new(door, "GET", "/").await.assert_from(&pod);
+        Call::new(front, "GET", "/").await.assert_from(&pod);
         held.reply().await.assert_from(&pod);
         shop.api.put(shop.slice("shop", "web", [pod.ready()]));
         eventually("the former name goes", async || {
-            Call::new(door, "GET", "/").await.assert_from(&pod);
+            Call::new(front, "GET", "/").await.assert_from(&pod);
             shop.front_slice().unwrap()["ports"] == json!([port("web")])
         })
         .await;
@@ -79,11 +79,11 @@ async fn a_port_over_the_cap_leaves_the_others_their_numbers() {
     let pod = Pod::listening();
     let shop = shop(json!({}), [pod.ready()]);
     let leader = shop.api.replica_with(&["--front-ports-per-namespace", "1"]).await;
-    let door = shop.is_fronted_by(&[&leader]).await;
+    let front = shop.is_fronted_by(&[&leader]).await;
     shop.set_ports(json!([{"name": "main", "port": 80}, {"name": "extra", "port": 81}]));
     shop.reports("FrontUnavailable").await;
-    Call::new(door, "GET", "/").await.assert_from(&pod);
-    assert_eq!(shop.is_fronted_by(&[&leader]).await, door);
+    Call::new(front, "GET", "/").await.assert_from(&pod);
+    assert_eq!(shop.is_fronted_by(&[&leader]).await, front);
 }
 
 #[tokio::test]

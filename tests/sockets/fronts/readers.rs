@@ -55,9 +55,9 @@ async fn a_stopping_replica_is_listed_as_terminating_until_it_exits() {
         let pod = Pod::listening();
         shop.list([pod.ready()]);
         let port = shop.status()["front"]["ports"][0]["port"].as_u64().unwrap();
-        let door = (stopping.ip, port.try_into().unwrap()).into();
+        let front = (stopping.ip, port.try_into().unwrap()).into();
         stopping.sees(&pod, "Ready").await;
-        let open = Call::new(door, "GET", "/hold").spawn();
+        let open = Call::new(front, "GET", "/hold").spawn();
         pod.receives(1).await;
         stopping.signal(Signal::TERM);
         eventually("it stops accepting", async || {

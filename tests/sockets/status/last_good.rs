@@ -12,12 +12,12 @@ fn edit(shop: &App, spec: Value) {
 async fn roll(shop: &App, old: Replica) -> (Replica, SocketAddr) {
     let new = shop.api.replica().await;
     old.signal(Signal::TERM);
-    let door = shop.is_fronted_by(&[&new]).await;
-    (new, door)
+    let front = shop.is_fronted_by(&[&new]).await;
+    (new, front)
 }
 
 /// The front and the host both wake the Deployment `shop`, and are answered by its pod.
-async fn assert_wakes(shop: &App, gate: &Replica, door: SocketAddr) {
+async fn assert_wakes(shop: &App, gate: &Replica, front: SocketAddr) {
     let pod = Pod::listening();
     shop.set_replicas(0);
     shop.list([]);
@@ -25,7 +25,7 @@ async fn assert_wakes(shop: &App, gate: &Replica, door: SocketAddr) {
         gate.endpoints().await.iter().all(|it| it["state"] == "Draining")
     })
     .await;
-    let requests = [Call::new(door, "GET", "/").spawn(), gate.get("/").spawn()];
+    let requests = [Call::new(front, "GET", "/").spawn(), gate.get("/").spawn()];
     shop.is_scaled_to(1).await;
     shop.list([pod.ready()]);
     for request in requests {
@@ -45,19 +45,19 @@ async fn served_shop(api: Api) -> (App, Replica) {
 
 async fn assert_survives(api: Api, typo: Value, reason: &str) {
     let (shop, old) = served_shop(api).await;
-    let (door, good) = (shop.is_fronted_by(&[&old]).await, shop.get("activations")["spec"].take());
+    let (front, good) = (shop.is_fronted_by(&[&old]).await, shop.get("activations")["spec"].take());
     edit(&shop, typo);
     shop.reports(reason).await;
-    assert_wakes(&shop, &old, door).await;
+    assert_wakes(&shop, &old, front).await;
 
-    let (new, door) = roll(&shop, old).await;
-    assert_wakes(&shop, &new, door).await;
+    let (new, front) = roll(&shop, old).await;
+    assert_wakes(&shop, &new, front).await;
     shop.reports(reason).await;
     let mut activation = shop.get("activations");
     activation["spec"] = good;
     shop.api.put(activation);
     shop.reports("Valid").await;
-    assert_eq!(shop.is_fronted_by(&[&new]).await, door);
+    assert_eq!(shop.is_fronted_by(&[&new]).await, front);
     assert!(shop.front()["spec"]["selector"].is_null());
 }
 
