@@ -1,10 +1,9 @@
 //! Decides who holds each host, from nothing but what is stored, so that every replica agrees.
 //!
-//! A host stays with the holder that status records; otherwise the oldest Activation that claims it gets it.
-//! Claims from different namespaces may not overlap.
+//! A host stays with the holder that status records; otherwise the oldest Activation that claims it
+//! gets it. Claims from different namespaces may not overlap.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
 use std::str::FromStr;
 
 use crate::model::{Fault, HostPattern, Name, Reason, ServiceId};

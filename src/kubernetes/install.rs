@@ -1,9 +1,10 @@
 //! The state that all Activations share in this process: its install, its replicas and its queue.
 //!
-//! An Activation belongs to one install. Any other may proxy for it and wake it, but writes nothing.
+//! An Activation belongs to one install. Any other may proxy for it and wake it, but writes
+//! nothing.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Debug};
+use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;

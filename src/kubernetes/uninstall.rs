@@ -31,7 +31,7 @@ pub async fn uninstall(access: Access, install: &InstallName) -> Result<(), Vec<
     let failed = |what: &str, error: ApiError| vec![format!("cannot {what}: {error}")];
     object::retire(cluster, install).await.map_err(|error| failed("retire the replicas", error))?;
     tokio::time::sleep(PROPAGATION).await;
-    // A leader that had not yet heard may have made its Lease again.
+    // A leader that had not yet seen this may have made its Lease again.
     object::retire(cluster, install).await.map_err(|error| failed("retire the replicas", error))?;
 
     let (id, namespace) = (install.to_string(), cluster.namespace.as_ref());

@@ -19,7 +19,8 @@ pub struct RateLimiter {
 }
 
 impl RateLimiter {
-    /// Counts an announcement if it is within the limits. A refused one costs other senders nothing.
+    /// Counts an announcement if it is within the limits. A refused one costs other senders
+    /// nothing.
     pub fn admits(&mut self, sender: IpAddr, now: Moment) -> bool {
         if self.window_ends <= now {
             *self = Self { window_ends: now + WINDOW, ..Self::default() };

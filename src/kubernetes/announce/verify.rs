@@ -1,6 +1,5 @@
 //! Checks that an announcement comes from the pod that it is about.
 
-use std::fmt::Debug;
 use std::net::IpAddr;
 use std::sync::Arc;
 

@@ -71,7 +71,8 @@ impl Cluster {
         }
     }
 
-    /// The API for Activations. It is untyped, so that one with a bad spec still has a name and status.
+    /// The API for Activations. It is untyped, so that one with a bad spec still has a name and
+    /// status.
     pub fn activations(&self, namespace: Option<&Name>) -> Api<DynamicObject> {
         let resource = ApiResource::erase::<Activation>(&());
         match namespace {

@@ -1,7 +1,6 @@
 //! The errors of a call to the API server, and of starting up.
 
 use std::error::Error as _;
-use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::time::Duration;
 

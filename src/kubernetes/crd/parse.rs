@@ -1,6 +1,5 @@
 //! Parses an Activation: checks what the schema cannot, and fills in the defaults.
 
-use std::fmt::Debug;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -45,7 +44,7 @@ pub struct Stored {
     pub status: Arc<ActivationStatus>,
 }
 
-/// A valid spec, before its Service has been looked at.
+/// A valid spec, before its Service has been read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
     pub service: Name,
@@ -125,7 +124,7 @@ fn or_default(given: Option<TimeoutText>, default: Timeout) -> Timeout {
     given.map_or(default, |text| text.0)
 }
 
-/// For a limit that no request could meet if it were zero.
+/// Refuses zero, for a limit that no request could then meet.
 fn above_zero(field: &str, limit: Timeout) -> Result<Timeout, Fault> {
     match limit {
         Timeout::After(Duration::ZERO) => Err(invalid(field, ZERO_TIMEOUT)),

@@ -1,6 +1,5 @@
 //! An Activation's status as it is stored.
 
-use std::fmt::Debug;
 use std::num::NonZeroU32;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};

@@ -68,7 +68,8 @@ impl Leases {
         let has_successor = seen.replicas.iter().any(|(name, it)| {
             *name != self.member.pod && !it.has_expired(now) && !object::is_leaving(&it.lease)
         });
-        // The last to leave keeps leading: its own requests still need slots, and its fronts a writer.
+        // The last to leave keeps leading: its own requests still need slots, and its fronts a
+        // writer.
         let steps_down = self.leaving.is_cancelled() && has_successor;
         match (is_ours, steps_down) {
             _ if !seen.has_listed || self.install.is_retired.load(SeqCst) => Action::Wait,

@@ -31,7 +31,8 @@ use crate::model::{Backoff, Moment, Name};
 pub const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 /// The deadline of a call. It is short, so that one lost call does not cost the Lease.
 pub const LEASE_TIMEOUT: Duration = Duration::from_secs(3);
-/// When a silent replica's Lease is deleted, if its Pod is still there. Until then it blocks sleeps.
+/// When a silent replica's Lease is deleted, if its Pod is still there. Until then it blocks
+/// sleeps.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(300);
 /// How long a leader that exits may take to leave the fronts. Its Lease lasts longer than this.
 const UNLIST_WITHIN: Duration = Duration::from_secs(3);
@@ -99,7 +100,8 @@ impl Leases {
         tokio::join!(watch, locate, self.keep_renewing());
     }
 
-    /// Takes this replica out of the fronts if it leads: the last to exit has no successor to do so.
+    /// Takes this replica out of the fronts if it leads: the last to exit has no successor to do
+    /// so.
     pub async fn unlist(&self) {
         if self.install.writes() {
             self.install.replicas.lock().remove(&self.member.peer_address.ip());

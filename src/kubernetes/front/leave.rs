@@ -28,7 +28,7 @@ use crate::model::{Backoff, Condition, Moment, Name, Reason};
 pub const START_WAIT: Duration = Duration::from_secs(120);
 /// The time that nodes and replicas get to act on a change before the next relies on it.
 pub const PROPAGATION: Duration = Duration::from_secs(2);
-/// How long the replicas go on listening for a front that no longer has_endpoint them. A busy node's
+/// How long the replicas go on listening for a front that no longer lists them. A busy node's
 /// rules can be seconds behind.
 const LINGER: Duration = Duration::from_secs(10);
 pub const POLL: Backoff = Backoff::millis(100, 1_000);

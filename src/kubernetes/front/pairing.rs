@@ -3,7 +3,8 @@
 use crate::kubernetes::service::{FRONT_FOR, ServicePort, ServiceView};
 use crate::model::{Fault, Name, Reason};
 
-/// Checks that a Service may be the front of `backend`. The front is absent if it is yet to be created.
+/// Checks that a Service may be the front of `backend`. The front is absent if it is yet to be
+/// created.
 pub fn check_front(
     activation: &Name,
     (front_name, front): (&Name, Option<&ServiceView>),

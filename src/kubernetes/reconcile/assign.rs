@@ -93,7 +93,8 @@ pub fn fault_of_edit(
     shared.or_else(|| missing_companion(id, added, entries))
 }
 
-/// The fault of a shared workload. Each would see only its own traffic, and put the other's to sleep.
+/// The fault of a shared workload. Each would see only its own traffic, and put the other's to
+/// sleep.
 fn conflict(other: &Name, target: &WorkloadRef) -> Fault {
     Reason::ScalerConflict.because(format_args!(
         "Activation {other} also names {target}, and two that share a workload only wake it; give one Activation both the hosts and the front"

@@ -1,7 +1,7 @@
 //! The event loop, which reconciles each Activation that an event concerns.
 //!
-//! Endpoints go to their tracker event by event. The routing table is rebuilt once for each batch of
-//! events, only if a host or port changed, and in at most a fifth of the time.
+//! Endpoints go to their tracker event by event. The routing table is rebuilt once for each batch
+//! of events, only if a host or port changed, and in at most a fifth of the time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -30,8 +30,8 @@ use crate::tasks::Owned;
 const BATCH: usize = 256;
 /// How soon a front that found no port, or could not listen on one, is tried again.
 const RETRY_FRONTS: Duration = Duration::from_secs(10);
-/// A rebuild costs as much as there are Activations, so it is followed by a pause this many times as
-/// long, in which changes gather and endpoints are handled.
+/// A rebuild costs as much as there are Activations, so it is followed by a pause this many times
+/// as long, in which changes gather and endpoints are handled.
 const PAUSE_FACTOR: u32 = 4;
 /// Caps that pause, since a rebuild that was only held up says nothing about the next.
 const MAX_PAUSE: Duration = Duration::from_secs(1);

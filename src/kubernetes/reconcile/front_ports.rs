@@ -26,8 +26,8 @@ impl FrontPorts {
         }
     }
 
-    /// The front that needs numbers, and its request. `has_record` says that the front in status has
-    /// yet to be handed back, so its callers still come here.
+    /// The front that needs numbers, and its request. `has_record` says that the front in status
+    /// has yet to be handed back, so its callers still come here.
     pub fn request<'a>(
         &self,
         state: &'a ActivationState,

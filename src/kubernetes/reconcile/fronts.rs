@@ -1,7 +1,8 @@
 //! What is known of one Activation's fronts.
 //!
 //! A front that the spec no longer names leads here for as long as it is annotated for the
-//! Activation. The new name may be a typo, and the old front's callers must still wake the workload.
+//! Activation. The new name may be a typo, and the old front's callers must still wake the
+//! workload.
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -91,8 +91,9 @@ impl Sources {
         self.tasks.spawn_owned("watch", Watcher::new(api, what, send).run())
     }
 
-    /// Looks up slices as recent as the watch's last event, since the watch brings the rest. The API
-    /// server has those in its cache; for newer ones it may have to read all the namespace's slices.
+    /// Looks up slices as recent as the watch's last event, since the watch brings the rest. The
+    /// API server has those in its cache; for newer ones it may have to read all the namespace's
+    /// slices.
     fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> Owned {
         let version = self.last_slice_event.lock().clone();
         self.look_up(service, id, version, Input::Slice)

@@ -1,7 +1,5 @@
 //! The settings that keep a Service from being a front. `enable` and the replicas share this check.
 
-use std::fmt::Debug;
-
 use k8s_openapi::api::core::v1::ServiceSpec;
 
 /// Something that would lose traffic, or change where it goes, if the Service led to wakegate.

@@ -1,7 +1,7 @@
 //! Label selectors that cannot be empty, because an empty one means everything.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Debug};
+use std::fmt;
 
 use k8s_openapi::api::core::v1::Service;
 use kube::api::ListParams;

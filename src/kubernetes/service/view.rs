@@ -1,6 +1,6 @@
 //! Views of Services and EndpointSlices: the objects, cut down to the fields that wakegate needs.
 
-use std::fmt::{self, Debug};
+use std::fmt;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -29,7 +29,8 @@ pub fn current(controller: &ServiceController, stored: Option<&Activity>) -> Act
     let recorded = stored.and_then(|it| it.last_request.clone());
     let seen = (usage.last_used > Moment::START)
         .then(|| whole_seconds(SystemTime::now() - (clock::now() - usage.last_used)));
-    // The same moment can fall into either of two seconds, from one reading of the clocks to the next.
+    // The same moment can fall into either of two seconds, from one reading of the clocks to the
+    // next.
     let is_later =
         |seen: &Time| recorded.as_ref().is_none_or(|it| seen.0.as_second() > it.0.as_second() + 1);
     let last_cold_start =

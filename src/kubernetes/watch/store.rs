@@ -5,7 +5,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::watcher::Event;
@@ -17,9 +16,10 @@ use crate::tasks::Owned;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LookupId(u64);
 
+/// Objects grouped by the Service that they belong to.
 pub struct Store<T> {
     groups: HashMap<ServiceName, Group<T>>,
-    /// The Service that each kept object belongs to, since a label can change.
+    /// The Service that each cached object belongs to, since a label can change.
     owners: HashMap<(Name, Box<str>), Name>,
     /// What a list has brought so far, for the Services that were wanted when it began.
     listing: Option<HashMap<ServiceName, Vec<Record<T>>>>,

@@ -224,7 +224,8 @@ pub fn pages<K: Watched>(
     })
 }
 
-/// The version is too old, is ahead of a restored server, or leads to an event that is unreadable.
+/// Whether a new list is needed: the version is too old, is ahead of a restored server, or leads to
+/// an event that is unreadable.
 fn cannot_resume(error: &ApiError) -> bool {
     matches!(error.code(), Some(400 | 404 | 410 | 422 | 504))
         || matches!(error, ApiError::Undecodable(_))

@@ -60,7 +60,8 @@ fn defect(object: &DynamicObject, activation: &Name) -> Option<String> {
             None => format!("ScaledObject {name} has no external-push trigger; add one"),
         });
     }
-    // KEDA lists the metrics once for each spec, and leaves out a trigger that does not answer then.
+    // KEDA lists the metrics once for each spec, and leaves out a trigger that does not answer
+    // then.
     let status = &object.data["status"];
     let metrics: Vec<_> = items(&status["externalMetricNames"])
         .chain(items(&status["resourceMetricNames"]))
