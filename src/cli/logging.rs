@@ -61,7 +61,7 @@ pub(super) fn filter(text: &str) -> Result<LogFilter, String> {
             services.insert(id.trim_matches([' ', '"']).to_owned(), level(word)?);
             continue;
         }
-        // A lone word would be taken for a module's name, so a misspelt level would silence the log.
+        // A lone word would be taken for a module, so a misspelt level would silence the log.
         if !part.contains('=') {
             level(part)?;
         }

@@ -41,8 +41,8 @@ const TIMEOUT_EVENT_SPACING: Duration = Duration::from_secs(10);
 pub struct ServiceController {
     pub service: Arc<Service>,
     this: Weak<Self>,
-    platform: Platform,
-    shared: Arc<Shared>,
+    pub(super) platform: Platform,
+    pub(super) shared: Arc<Shared>,
     state: Mutex<State>,
     changed: Notify,
     /// What the other replicas were last told. It is outside `state`, as it is read on every tick.
@@ -314,10 +314,6 @@ impl ServiceController {
     pub(super) fn refresh_companions(&self) {
         let graph = self.state.lock().companion_graph.clone();
         graph.inspect(|graph| graph.refresh());
-    }
-
-    pub(super) fn recorded_cold_start(&self) -> Option<Duration> {
-        self.platform.status.as_ref()?.recorded_cold_start()
     }
 
     /// Logs an event, and passes it to the platform.

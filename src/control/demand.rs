@@ -10,7 +10,7 @@ use super::status::ScalerStatus;
 use super::usage::Usage;
 use crate::model::{Moment, ScaledBy, ServiceId, ServiceSpec};
 
-/// A service's usage through all replicas. It holds no point in time, so it can travel between them.
+/// A service's usage through all replicas. It holds only ages, so it can be sent between them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Demand {

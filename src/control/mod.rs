@@ -83,23 +83,17 @@ impl Control {
     ) -> Arc<ServiceController> {
         self.remove(&id);
         let service = Service::new(id.clone(), self.limits.clone(), self.sharing.clone());
-        let (scaling, shared) = (platform.scaling.clone(), self.shared.clone());
         let controller = ServiceController::new(service, spec, platform, self.shared.clone());
         controller.set_stale(self.is_stale.load(SeqCst));
         let running = controller.clone();
         let task = self.tasks().spawn_owned("service", async move {
-            let scale = async {
-                if let Some((api, leadership)) = &scaling {
-                    scale::run(&running, &shared, &**api, &**leadership).await;
-                }
-            };
-            tokio::join!(running.run(), scale);
+            tokio::join!(running.run(), scale::run(&running));
         });
         self.services.insert(id, (controller.clone(), task));
         controller
     }
 
-    /// Stops a service's controller. Requests that are at a pod finish; those that wait are refused.
+    /// Stops a service's controller. Requests at a pod finish; those that wait are refused.
     pub fn remove(&self, id: &ServiceId) {
         if let Some((_, (controller, _task))) = self.services.remove(id) {
             controller.close();

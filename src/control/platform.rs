@@ -79,7 +79,7 @@ pub trait WorkloadScaler: Send + Sync {
 /// Says what this replica of wakegate may do to a workload. Any replica may wake it.
 #[async_trait]
 pub trait Leadership: Send + Sync {
-    /// Since when this replica has led and known every other one's load. Only then may it remove pods.
+    /// Since when this replica has led and known every other one's load. Without it, no pod goes.
     fn authority(&self) -> Option<Moment>;
 
     /// Whether it may add pods. That needs no report from silent replicas: they can only add load.

@@ -17,7 +17,7 @@ use crate::clock::{self, AtomicMoment};
 use crate::control::{Control, PeerUsage};
 use crate::model::{Moment, Name, RequestSamples, ServiceId};
 
-/// A report of a replica that is older than this may be from before it turned to another leader. With
+/// How long a replica's echo shows that it has not turned to another leader. With
 /// [`TENURE`] on top, it is still short of [`FAILOVER`].
 const FRESH: Duration = Duration::from_secs(2);
 

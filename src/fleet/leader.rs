@@ -92,7 +92,7 @@ pub async fn serve(
     }
 }
 
-/// Answers a question from KEDA. It may need a report from the asker, so it runs beside the connection's reads.
+/// Answers a question from KEDA. It may need a report from the asker, so it runs beside the reads.
 async fn answer_keda(fleet: &Fleet, service: ServiceId, latch: Duration) -> ToMember {
     let demand = match fleet.control.controller(&service) {
         Some(controller) => controller.answer_keda(latch).await,

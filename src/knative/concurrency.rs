@@ -39,7 +39,7 @@ pub struct Load {
     pub requests: f64,
 }
 
-/// A revision's counters, as they were when they were last reported.
+/// A revision's counters, as they were last reported.
 #[derive(Clone, Copy, Default)]
 struct Counters {
     occupancy: Reading,
@@ -121,29 +121,29 @@ impl Active {
     }
 
     fn take_load(&mut self, now: Moment) -> (Load, bool) {
-        let counters = Counters::of(&self.service, now);
-        let earlier = std::mem::replace(&mut self.counters, counters);
+        let latest = Counters::of(&self.service, now);
+        let earlier = std::mem::replace(&mut self.counters, latest);
         let span = now - std::mem::replace(&mut self.since, now);
         let average = match span.is_zero() {
-            true => counters.occupancy.open.into(),
-            false => counters.occupancy.spent_since(earlier.occupancy).div_duration_f64(span),
+            true => latest.occupancy.open.into(),
+            false => latest.occupancy.spent_since(earlier.occupancy).div_duration_f64(span),
         };
         let announced = f64::from(std::mem::take(&mut self.was_announced));
         let load = Load {
             revision: self.service.id.clone(),
             concurrency: (average - announced).max(0.0),
-            requests: (counters.requests.saturating_sub(earlier.requests) as f64 - announced)
+            requests: (latest.requests.saturating_sub(earlier.requests) as f64 - announced)
                 .max(0.0),
         };
-        (load, counters.shows_use_since(earlier))
+        (load, latest.shows_use_since(earlier))
     }
 
     /// Stops reporting. A request that comes just now is either seen here, or is a first request.
     fn try_close(&self, now: Moment) -> bool {
         let occupancy = &self.service.counters.occupancy;
         occupancy.release_reader();
-        !(Counters::of(&self.service, now).shows_use_since(self.counters)
-            && occupancy.claim_reader())
+        let latest = Counters::of(&self.service, now);
+        !(latest.shows_use_since(self.counters) && occupancy.claim_reader())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The install's own settings: its cluster's domain, its autoscaler, and what wakegate cannot honour.
+//! Knative's settings: the cluster's domain, the autoscaler, and what wakegate does not support.
 
 use std::collections::BTreeMap;
 

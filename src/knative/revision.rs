@@ -84,7 +84,7 @@ impl Spec {
     }
 }
 
-/// Whether only the kubelet can tell that the container is ready. The sidecar runs every other probe.
+/// Whether only the kubelet can tell that it is ready. The sidecar runs every other probe.
 fn is_probed_by_kubelet(container: &Container) -> bool {
     container.startup_probe.is_some()
         || container.readiness_probe.as_ref().is_some_and(|probe| probe.exec.is_some())

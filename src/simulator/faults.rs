@@ -60,7 +60,7 @@ impl Faults {
         }
     }
 
-    /// The tasks of a process that starts now. They have its own clock, and stop while it is frozen.
+    /// The tasks of a process that starts now. They have its clock, and stop while it is frozen.
     pub fn tasks(self: &Arc<Self>) -> Tasks {
         let (faults, origin) = (self.clone(), Instant::now());
         clock::SIMULATED_ORIGIN.set(Some(origin));

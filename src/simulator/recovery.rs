@@ -1,4 +1,4 @@
-//! The checks after the faults have ended: every request is served, every slot can be had, and then it sleeps.
+//! The checks after the last fault: every request is served, every slot can be had, and it sleeps.
 
 use std::sync::Arc;
 use std::time::Duration;

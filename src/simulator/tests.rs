@@ -51,7 +51,7 @@ fn each_check_can_fail() {
 
 #[test]
 fn a_seed_repeats_its_run() {
-    for directory in ["control", "fleet", "routing", "simulator"] {
+    for directory in ["control", "fleet", "pool", "simulator"] {
         assert_selects_are_biased(
             &Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(directory),
         );

@@ -138,7 +138,7 @@ impl Tracked {
         }
     }
 
-    /// Removes one that was never listed. Returns whether to remember it: if it was never
+    /// Ends one that was never listed. Returns whether to remember it: if it was never
     /// admitted, a late slice finds it as new as any other.
     fn lapse(&mut self, now: Moment) -> bool {
         self.depart(now);

@@ -12,8 +12,6 @@ use self::keda::Keda;
 use self::workload::Workload;
 use super::controller::ServiceController;
 use super::demand::WakeSignal;
-use super::platform::{Leadership, WorkloadScaler};
-use super::shared::Shared;
 use super::status::ScalerStatus;
 use crate::clock;
 use crate::model::{Moment, ScaledBy};
@@ -22,17 +20,10 @@ use crate::scaling::{Step, Urgency};
 /// How long the pods of a workload at zero get to show as terminating. If a wake came so soon that
 /// their controller never saw the zero, they serve again after this.
 const READMIT_AFTER: Duration = Duration::from_secs(3);
-/// How often to look for another autoscaler: rarely, but soon again while there is one.
-const CONFLICT_CHECK: Duration = Duration::from_secs(60);
-const CONFLICT_RECHECK: Duration = Duration::from_secs(5);
 
 /// Scales whichever workload the service's spec names, for as long as the service exists.
-pub async fn run(
-    controller: &ServiceController,
-    shared: &Shared,
-    api: &dyn WorkloadScaler,
-    leadership: &dyn Leadership,
-) {
+pub async fn run(controller: &ServiceController) {
+    let Some((api, leadership)) = &controller.platform.scaling else { return };
     loop {
         let changed = controller.changed();
         let Some(target) = controller.with_spec(|it| Some(it.scale.as_ref()?.target.clone()))
@@ -40,9 +31,8 @@ pub async fn run(
             changed.await;
             continue;
         };
-        let workload = Workload::new(controller, api, leadership, target);
-        let mut scale_loop =
-            ScaleLoop { workload, shared, keda: Keda::default(), check_conflict_at: Moment::START };
+        let workload = Workload::new(controller, &**api, &**leadership, target);
+        let mut scale_loop = ScaleLoop { workload, keda: Keda::default() };
         while scale_loop.step().await.is_some() {}
         controller.readmit_pods();
         controller.service.counters.sleeps.set(false, clock::now());
@@ -54,9 +44,7 @@ pub async fn run(
 
 struct ScaleLoop<'a> {
     workload: Workload<'a>,
-    shared: &'a Shared,
     keda: Keda,
-    check_conflict_at: Moment,
 }
 
 /// What the leader checks now and then, besides the count.
@@ -79,22 +67,23 @@ impl ScaleLoop<'_> {
         let now = clock::now();
         let (step, audit) = self.decide(now)?;
         match step {
-            Step::SignalWake => self.signal_wake(),
+            Step::SignalWake => {
+                let signal =
+                    WakeSignal { service: controller.service.id.clone(), is_relayed: false };
+                // It fails only if nobody listens.
+                let _ = controller.shared.wake_signals.send(signal);
+            }
             _ if controller.has_keda_questions() => {
                 Box::pin(self.keda.answer(&mut self.workload)).await
             }
             Step::Read(Urgency::RequestsWait) => self.keda.read(&mut self.workload).await,
             Step::Read(Urgency::Routine) => tokio::select! {
                 biased;
-                _permit = self.shared.routine_calls.acquire() => self.keda.read(&mut self.workload).await,
+                _permit = controller.shared.routine_calls.acquire() => self.keda.read(&mut self.workload).await,
                 _ = new_input => {}
             },
             Step::Wake(replicas) => Box::pin(self.wake(replicas, now)).await,
-            Step::Resize(replicas) => {
-                if self.check_conflict().await {
-                    Box::pin(self.workload.resize(replicas)).await;
-                }
-            }
+            Step::Resize(replicas) => Box::pin(self.workload.resize(replicas)).await,
             Step::Sleep(replicas) => {
                 Box::pin(self.workload.sleep(self.workload.policy()?, replicas)).await
             }
@@ -108,9 +97,8 @@ impl ScaleLoop<'_> {
         let Self { workload, keda, .. } = self;
         workload.learn_of_sleep(now);
         let mut policy = workload.policy()?;
-        workload
-            .controller
-            .with_spec(|it| workload.orders.follow(&it.orders, &workload.scaler, now));
+        let Workload { controller, orders, scaler, .. } = workload;
+        controller.with_spec(|spec| orders.follow(&spec.orders, scaler, now));
         let input = workload.input();
         let audit = match policy.by {
             _ if !input.may_add => None,
@@ -138,10 +126,10 @@ impl ScaleLoop<'_> {
         let slept_at = controller.slept_at().filter(|_| self.workload.scaler.replicas() > Some(0));
         let readmit_at = slept_at.map_or(Moment::NEVER, |it| it + READMIT_AFTER);
         let is_keda = audit == Some(Audit::Keda);
-        let audit_at = if is_keda { self.keda.audit_at } else { self.check_conflict_at };
+        let audit_at = if is_keda { self.keda.audit_at } else { self.workload.check_conflict_at };
         let audit_is_due = async {
             clock::sleep_until(audit_at).await;
-            self.shared.routine_calls.acquire().await
+            controller.shared.routine_calls.acquire().await
         };
         tokio::select! {
             biased;
@@ -151,15 +139,9 @@ impl ScaleLoop<'_> {
             },
             _permit = audit_is_due, if audit.is_some() => match is_keda {
                 true => Box::pin(self.keda.audit(&mut self.workload)).await,
-                false => _ = self.check_conflict().await,
+                false => _ = self.workload.check_conflict().await,
             },
         }
-    }
-
-    fn signal_wake(&self) {
-        let service = self.workload.controller.service.id.clone();
-        // It fails only if nobody listens.
-        let _ = self.shared.wake_signals.send(WakeSignal { service, is_relayed: false });
     }
 
     async fn wake(&mut self, replicas: NonZeroU32, decided: Moment) {
@@ -170,13 +152,5 @@ impl ScaleLoop<'_> {
         } else {
             self.workload.scaler.restart_keda_timeout();
         }
-    }
-
-    /// Returns whether no other autoscaler has the workload.
-    async fn check_conflict(&mut self) -> bool {
-        let is_sole = self.workload.is_sole_autoscaler().await;
-        let pause = if is_sole { CONFLICT_CHECK } else { CONFLICT_RECHECK };
-        self.check_conflict_at = clock::now() + pause;
-        is_sole
     }
 }

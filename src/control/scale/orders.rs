@@ -1,4 +1,4 @@
-//! Follows an operator's orders to wake and to sleep, from when they are seen until they are obeyed.
+//! Follows an operator's orders to wake and to sleep, until they are carried out.
 
 use crate::model::{Moment, Orders};
 use crate::scaling::{Scaler, ScalerInput};

@@ -15,6 +15,9 @@ use crate::scaling::{Scaler, ScalerInput};
 
 /// How long dispatch stays suspended while a write of zero is under way.
 const PROMPT_WRITE: Duration = Duration::from_secs(1);
+/// How often to look for another autoscaler: rarely, but soon again while there is one.
+const CONFLICT_CHECK: Duration = Duration::from_secs(60);
+const CONFLICT_RECHECK: Duration = Duration::from_secs(5);
 
 /// A service's workload, with the scaler that decides about it.
 pub struct Workload<'a> {
@@ -25,6 +28,7 @@ pub struct Workload<'a> {
     pub orders: OrderBook,
     /// Set while another autoscaler scales it too.
     pub conflict: Option<Fault>,
+    pub check_conflict_at: Moment,
     leadership: &'a dyn Leadership,
     scale: Scale,
     /// The latest sleep that the scaler has been told of.
@@ -40,20 +44,19 @@ impl<'a> Workload<'a> {
         leadership: &'a dyn Leadership,
         target: WorkloadRef,
     ) -> Self {
-        let scaler = Scaler::new(api.recorded_restore(), clock::now());
-        let (orders, conflict, scale, known_sleep, read_fault, write_fault) = Default::default();
         Self {
             controller,
             api,
             target,
-            scaler,
-            orders,
-            conflict,
+            scaler: Scaler::new(api.recorded_restore(), clock::now()),
+            orders: OrderBook::default(),
+            conflict: None,
+            check_conflict_at: Moment::START,
             leadership,
-            scale,
-            known_sleep,
-            read_fault,
-            write_fault,
+            scale: Scale::default(),
+            known_sleep: None,
+            read_fault: None,
+            write_fault: None,
         }
     }
 
@@ -113,9 +116,12 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// Changes a count above zero.
+    /// Changes a count above zero, unless another autoscaler does that too.
     pub async fn resize(&mut self, replicas: NonZeroU32) {
         let (former, replicas) = (self.scale.replicas, replicas.get());
+        if !self.check_conflict().await {
+            return;
+        }
         if replicas < former {
             let idlest = self.controller.idlest_pods((former - replicas) as usize);
             self.api.prefer_to_remove(&idlest).await;
@@ -131,8 +137,10 @@ impl<'a> Workload<'a> {
     }
 
     /// Looks for another autoscaler. Returns whether there is known to be none.
-    pub async fn is_sole_autoscaler(&mut self) -> bool {
+    pub async fn check_conflict(&mut self) -> bool {
         let checked = self.api.check_sole_autoscaler(&self.target).await;
+        let pause = if checked.is_ok() { CONFLICT_CHECK } else { CONFLICT_RECHECK };
+        self.check_conflict_at = clock::now() + pause;
         match &checked {
             Ok(()) => self.conflict = None,
             Err(CallError::Fault(fault)) => self.conflict = Some(fault.clone()),
@@ -234,7 +242,9 @@ impl<'a> Workload<'a> {
         let (controller, phase) = (self.controller, self.scaler.phase());
         let counters = &controller.service.counters;
         counters.sleeps.set(phase == Some(Phase::Asleep), now);
-        counters.starts.recall(controller.recorded_cold_start());
+        counters
+            .starts
+            .recall(controller.platform.status.as_ref().and_then(|it| it.recorded_cold_start()));
         // A start that was under way before this process began has no known length.
         let is_cold = (former, phase) == (Some(Phase::Asleep), Some(Phase::Waking));
         match counters.starts.progress().0.filter(|_| phase == Some(Phase::Awake)) {
