@@ -138,14 +138,17 @@ impl Catalog<'_> {
         let (controller, sidecars) = match self.entries.get(name) {
             Some(known) if known.view == view => return,
             Some(known) => {
-                known.controller.configure(view.spec.clone());
+                known.controller.configure(*view.spec.clone());
                 self.routes_are_stale |= known.view.spec.port != view.spec.port;
                 (known.controller.clone(), known.sidecars.clone())
             }
             None => {
                 let sidecars = Arc::new(Sidecars::new(self.cluster.clone(), id.namespace.clone()));
                 self.routes_are_stale = true;
-                (self.control.add(id, view.spec.clone(), Platform::new(sidecars.clone())), sidecars)
+                (
+                    self.control.add(id, *view.spec.clone(), Platform::new(sidecars.clone())),
+                    sidecars,
+                )
             }
         };
         let is_probed = view.spec.probe.mode != ProbeMode::Never;

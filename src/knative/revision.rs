@@ -32,7 +32,7 @@ struct Spec {
 /// All that is kept of a Revision.
 #[derive(PartialEq)]
 pub struct RevisionView {
-    pub spec: ServiceSpec,
+    pub spec: Box<ServiceSpec>,
     pub uid: Option<String>,
 }
 
@@ -47,7 +47,7 @@ impl Revision {
             probe: ProbePolicy { mode, path: None },
             ..ServiceSpec::of(self.port())
         };
-        RevisionView { spec, uid: self.metadata.uid }
+        RevisionView { spec: spec.into(), uid: self.metadata.uid }
     }
 
     fn containers(&self) -> impl Iterator<Item = &Container> {

@@ -20,7 +20,7 @@ async fn log_of_two_wakes(filter: &str) -> Vec<Value> {
         request.reply().await.assert_from(&pod);
     }
     for app in &apps {
-        app.shows("/phase", "Asleep").await;
+        app.shows("/state", "Asleep").await;
     }
     gate.signal(Signal::TERM);
     gate.exits_with(0).await;
@@ -29,13 +29,13 @@ async fn log_of_two_wakes(filter: &str) -> Vec<Value> {
 
 #[tokio::test]
 async fn the_log_can_follow_one_service() {
-    let lines = log_of_two_wakes("off, [{service=team-a/shop}]=debug").await;
+    let lines = log_of_two_wakes("off, wakegate::app=info, [{service=team-a/shop}]=debug").await;
     for (span, level) in [("wake", "INFO"), ("probe", "DEBUG"), ("sleep", "INFO")] {
         let span = json!({"name": span, "service": "team-a/shop"});
         assert!(lines.iter().any(|it| it["span"] == span && it["level"] == level), "{lines:#?}");
     }
-    let is_of_shop = |line: &Value| line.to_string().contains("team-a/shop");
-    assert!(lines.iter().all(is_of_shop), "{lines:#?}");
+    let mut others = lines.iter().filter(|line| line["target"] != "wakegate::app");
+    assert!(others.all(|line| line.to_string().contains("team-a/shop")), "{lines:#?}");
 }
 
 #[tokio::test]
