@@ -159,22 +159,30 @@ impl Catalog<'_> {
             self.control.tasks().spawn_owned("pod watcher", watcher.run())
         });
         self.entries.insert(name.clone(), Entry { view, controller, sidecars, _pod_watcher });
-        self.sync_slices(name);
+        self.observe(name);
     }
 
-    /// Passes a revision's pods to its controller, and notes whether its callers are sent here.
+    /// Passes a revision's pods to its controller.
+    fn observe(&self, name: &ServiceName) {
+        let pods = self.slices_of(name).flat_map(|slice| &slice.pods);
+        self.entries.get(name).inspect(|entry| entry.controller.observe(pods));
+    }
+
+    /// Applies a change of slices. Never call it during their list: `forget` loses them.
     fn sync_slices(&mut self, name: &ServiceName) {
-        let slices = || self.slices.get(name).into_iter().flat_map(|group| group.views());
-        if let Some(entry) = self.entries.get(name) {
-            entry.controller.observe(slices().flat_map(|slice| &slice.pods));
-        }
-        match slices().any(|slice| slice.leads_here) {
+        self.observe(name);
+        let leads_here = self.slices_of(name).any(|slice| slice.leads_here);
+        match leads_here {
             true => self.leading_here.insert(name.clone()),
             false => self.leading_here.remove(name),
         };
-        if slices().count() == 0 {
+        if self.slices_of(name).count() == 0 {
             self.slices.forget(name);
         }
+    }
+
+    fn slices_of<'a>(&'a self, name: &'a ServiceName) -> impl Iterator<Item = &'a Arc<Slice>> {
+        self.slices.get(name).into_iter().flat_map(|group| group.views())
     }
 
     fn publish(&mut self, activator: &Activator) {
