@@ -17,6 +17,7 @@ async fn main() -> Result<()> {
     let [_, namespace, service, port] = &Vec::from_iter(std::env::args())[..] else {
         bail!("usage: follow NAMESPACE SERVICE PORT_NAME");
     };
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let client = kube::Client::try_default().await?;
     let pool = PoolBuilder::new().follow(client, namespace, service, port)?;
 

@@ -50,7 +50,7 @@ impl AtomicMoment {
     }
 
     /// A cheaper `set`, for when another atomic write follows that readers load first.
-    pub fn set_ahead(&self, moment: Moment) {
+    pub fn set_release(&self, moment: Moment) {
         self.0.store(moment.as_nanos(), Release);
     }
 

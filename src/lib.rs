@@ -66,11 +66,11 @@ mod budget;
 mod clock;
 mod metrics;
 
+#[cfg(feature = "kubernetes")]
+mod accept_loop;
 mod connect;
 mod crypto;
 mod model;
-#[cfg(feature = "kubernetes")]
-mod side_port;
 mod tasks;
 
 #[cfg(feature = "kubernetes")]

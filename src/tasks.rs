@@ -24,7 +24,7 @@ pub enum TaskFailure {
 }
 
 /// A handle that stops its task when dropped.
-pub type Owned = AbortOnDropHandle<()>;
+pub type OwnedTask = AbortOnDropHandle<()>;
 
 #[derive(Clone, Default)]
 pub struct Tasks(Arc<Shared>);
@@ -54,8 +54,8 @@ impl Tasks {
         &self,
         name: &'static str,
         task: impl Future<Output = ()> + Send + 'static,
-    ) -> Owned {
-        Owned::new(self.supervise(name, task.map(Ok::<(), BoxError>)))
+    ) -> OwnedTask {
+        OwnedTask::new(self.supervise(name, task.map(Ok::<(), BoxError>)))
     }
 
     /// Runs a function on a thread of its own. It has to end by itself before [`Self::stop`] can.

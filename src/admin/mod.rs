@@ -18,10 +18,10 @@ use serde::Serializer;
 use tokio_util::sync::CancellationToken;
 
 use self::streamed::Body;
+use crate::accept_loop;
 use crate::budget::Budgets;
 use crate::control::Control;
 use crate::metrics::ErrorCounters;
-use crate::side_port;
 
 const MAX_CONNECTIONS: usize = 64;
 /// Each connection serves one request, within this time.
@@ -50,7 +50,7 @@ impl Admin {
                 server.keep_alive(false).serve_connection(TokioIo::new(stream), answer);
             tokio::time::timeout(TIMEOUT, connection)
         };
-        side_port::serve(listener, MAX_CONNECTIONS, connection).await
+        accept_loop::serve(listener, MAX_CONNECTIONS, connection).await
     }
 
     fn answer<B>(&self, request: &Request<B>) -> Response<Body> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use crate::model::Readable;
+use crate::model::HumanDuration;
 use crate::proxy::BindError;
 use crate::tasks::TaskFailure;
 
@@ -28,7 +28,7 @@ pub enum Error {
 
 /// The work that was still open when the shutdown was cut short.
 #[derive(Debug, thiserror::Error)]
-#[error("aborted {requests} request(s) on {connections} connection(s) after {}", Readable(*after))]
+#[error("aborted {requests} request(s) on {connections} connection(s) after {}", HumanDuration(*after))]
 pub struct Aborted {
     pub requests: u32,
     pub connections: usize,

@@ -37,7 +37,8 @@ impl PoolBuilder {
         self
     }
 
-    /// Gives a new endpoint no request until a GET of `path` succeeds.
+    /// Gives a new endpoint no request until a GET of `path` succeeds. A Service's pod that had
+    /// been ready for 15 minutes when the pool started is spared.
     ///
     /// Without it, a starting endpoint serves once its port is open, or, in a pool that follows a
     /// Service, once it passes its own readiness probe.

@@ -12,8 +12,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::body::ResponseBody;
 use super::error::Error;
+use crate::clock;
 use crate::model::Protocol;
-use crate::pool::{DialError, Outcome, Slot, dial};
+use crate::pool::{DialError, Endpoint, IDLE_TIMEOUT, Outcome, RECENT, Slot, dial};
 use crate::tasks::BoxError;
 
 /// How long an idle connection may take to finish with its last request.
@@ -53,15 +54,24 @@ pub async fn send<B>(
 where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
-    let Some(mut sender) = connect(&mut slot, protocol).await.map_err(Error::Http)? else {
+    // An HTTP/2 server says which requests it has taken before it closes.
+    let may_be_old = protocol == Protocol::H2c || request.method().is_idempotent();
+    let max_age = if may_be_old { IDLE_TIMEOUT } else { RECENT };
+    let Some(mut sender) = connect(&mut slot, protocol, max_age).await.map_err(Error::Http)? else {
         return Ok(Attempt::Unsent(request));
     };
-    let sent = match &mut *sender {
-        Sender::Http1(sender) => sender.try_send_request(request).await,
-        Sender::Http2(sender) => {
-            slot.keep_idle(Box::new(Sender::Http2(sender.clone())));
-            sender.try_send_request(request).await
+    let sending = async {
+        match &mut *sender {
+            Sender::Http1(sender) => sender.try_send_request(request).await,
+            Sender::Http2(sender) => {
+                slot.keep_idle(Box::new(Sender::Http2(sender.clone())));
+                sender.try_send_request(request).await
+            }
         }
+    };
+    let sent = tokio::select! {
+        sent = sending => sent,
+        () = long_gone(slot.endpoint()) => return Err(Error::Http("the endpoint is gone".into())),
     };
     match sent {
         Ok(response) => {
@@ -78,12 +88,24 @@ where
     }
 }
 
+/// Resolves when an endpoint that is no longer reported has had its time to finish.
+async fn long_gone(endpoint: &Endpoint) {
+    while clock::now() < endpoint.cut_at() {
+        clock::sleep_until(endpoint.cut_at().min(clock::now() + Duration::from_secs(10))).await;
+    }
+}
+
 /// An idle connection, or else a new one. `None` if the endpoint cannot be reached.
-async fn connect<B>(slot: &mut Slot, protocol: Protocol) -> Result<Option<Box<Sender<B>>>, BoxError>
+async fn connect<B>(
+    slot: &mut Slot,
+    protocol: Protocol,
+    max_age: Duration,
+) -> Result<Option<Box<Sender<B>>>, BoxError>
 where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
-    while let Some(mut idle) = slot.take_idle::<Sender<B>>().filter(|_| !slot.is_trial()) {
+    while let Some(mut idle) = slot.take_idle::<Sender<B>>(max_age).filter(|_| !slot.is_half_open())
+    {
         let is_ready = match &mut *idle {
             Sender::Http1(sender) => {
                 matches!(tokio::time::timeout(SETTLE_TIMEOUT, sender.ready()).await, Ok(Ok(())))
@@ -102,7 +124,13 @@ where
     slot.report(Outcome::Connected);
     // A connection ends once its senders are dropped and its requests are over.
     Ok(Some(Box::new(if protocol == Protocol::H2c {
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        let (sender, connection) = match http2::handshake(TokioExecutor::new(), stream).await {
+            Ok(connected) => connected,
+            Err(_) => {
+                slot.report(Outcome::Unreachable);
+                return Ok(None);
+            }
+        };
         tokio::spawn(connection);
         Sender::Http2(sender)
     } else {

@@ -16,7 +16,7 @@ use crate::clock;
 use crate::control::{Control, EndpointSource, Platform, ServiceController};
 use crate::model::{Condition, EndpointId, EndpointReport, Name, PodRef, ServiceId, ServiceSpec};
 use crate::pool::{Limits, Preference, Route, Slot, Waiter};
-use crate::tasks::{BoxError, Owned, Tasks};
+use crate::tasks::{BoxError, OwnedTask, Tasks};
 
 /// What its platform says about one server.
 #[derive(Clone, Debug)]
@@ -32,7 +32,9 @@ pub struct Endpoint {
 /// - An endpoint that has never been ready is probed, and serves as soon as it passes. It then has
 ///   a minute to be reported ready. Once it has been ready, only reports are believed.
 /// - An endpoint that is terminating or gone gets no new request, and finishes those that it has.
-/// - A request that provably reached no endpoint is tried again. No other is repeated.
+///   Once it is gone, it has 30 s to begin their responses.
+/// - A request that was never written is tried again. No other is repeated, not even one that an
+///   HTTP/2 endpoint refused, since its body is gone.
 ///
 /// Clones share one pool, which stops when the last clone and request are gone. It is always ready:
 /// past its queue's size, a request fails with [`Error::QueueFull`].
@@ -68,7 +70,7 @@ pub struct Pool {
 struct Running {
     control: Arc<Control>,
     id: ServiceId,
-    _watch: Owned,
+    _watch: OwnedTask,
 }
 
 impl Drop for Running {
@@ -104,7 +106,7 @@ impl Pool {
         }
     }
 
-    /// Replaces the whole list of endpoints. One that is left out is gone.
+    /// Replaces the whole list of endpoints. One that is left out is gone, and comes back only as ready.
     pub fn report(&self, endpoints: impl IntoIterator<Item = Endpoint>) {
         let report = |Endpoint { id, address, condition }| {
             let ports = [(self.route.port.name.clone(), address.port())].into();

@@ -27,7 +27,7 @@ use crate::model::{
 };
 use crate::pool::{Admission, Endpoint, Route, Service};
 use crate::scaling::{CompanionUsage, ScalerInput};
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 use crate::tracker::{AddressTaken, Round, Tracked};
 
 /// How long dispatch stays suspended for a sleep that this replica hears no more about.
@@ -116,8 +116,8 @@ impl ServiceController {
     }
 
     /// Announces a starting pod that the platform may not list yet.
-    pub fn expect(&self, id: &EndpointId, location: Location) -> Result<(), AddressTaken> {
-        self.update(|state, now| state.endpoints.tracker.expect(id, location, now))
+    pub fn announce(&self, id: &EndpointId, location: Location) -> Result<(), AddressTaken> {
+        self.update(|state, now| state.endpoints.tracker.announce(id, location, now))
     }
 
     /// Withdraws such an announcement.
@@ -189,7 +189,7 @@ impl ServiceController {
         let is_unused = peers.usage.active == 0;
         let former = std::mem::replace(&mut self.state.lock().peers, peers);
         if is_unused != (former.usage.active == 0) {
-            self.nudge();
+            self.notify_scaler();
         }
     }
 
@@ -209,7 +209,7 @@ impl ServiceController {
     }
 
     /// Makes the scale loop decide again, because one of its inputs has changed.
-    pub fn nudge(&self) {
+    pub fn notify_scaler(&self) {
         self.changed.notify_waiters();
     }
 }
@@ -238,7 +238,7 @@ impl ServiceController {
             }
             state.keda_questions.push(KedaQuestion { latch, answer });
         }
-        self.nudge();
+        self.notify_scaler();
         tokio::time::timeout(KEDA_ANSWER_TIMEOUT, answered).await.ok()?.ok()
     }
 
@@ -281,7 +281,7 @@ impl ServiceController {
             serving: endpoints.is_serving(),
             paused_since: state.paused_since,
             stale: endpoints.tracker.is_stale(),
-            is_forcing: state.spec.orders.is_forcing,
+            is_forcing: state.spec.commands.is_forcing,
             companions: state.companions,
             ..ScalerInput::default()
         }
@@ -391,7 +391,7 @@ impl Companion for ServiceController {
 
     fn set_companion_usage(&self, usage: CompanionUsage) {
         if std::mem::replace(&mut self.state.lock().companions, usage) != usage {
-            self.nudge();
+            self.notify_scaler();
         }
     }
 }
@@ -447,7 +447,7 @@ impl ServiceController {
         id: &EndpointId,
         tracked: &Tracked,
         endpoint: &Arc<Endpoint>,
-    ) -> Option<Owned> {
+    ) -> Option<OwnedTask> {
         let port = tracked.location.port(&spec.port.name);
         let candidate = Candidate {
             id: id.clone(),

@@ -7,7 +7,7 @@ use super::report::EndpointRow;
 use super::usage::{PodKey, PodShare};
 use crate::model::{EndpointId, EndpointState, Moment, PodRef, ProbeMode, ServiceSpec};
 use crate::pool::{Admission, Endpoint, Service, View};
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 use crate::tracker::{Round, Tracked, Tracker};
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Entry {
     endpoint: Arc<Endpoint>,
     /// It existed when zero was written, so it is about to end whatever the platform still says.
     is_scaled_away: bool,
-    probe: Option<(Round, Owned)>,
+    probe: Option<(Round, OwnedTask)>,
     note: Option<Box<str>>,
     early_since: Option<Moment>,
 }
@@ -37,7 +37,7 @@ impl Endpoints {
         spec: &ServiceSpec,
         admission: Admission,
         now: Moment,
-        start_probe: impl Fn(&EndpointId, &Tracked, &Arc<Endpoint>) -> Option<Owned>,
+        start_probe: impl Fn(&EndpointId, &Tracked, &Arc<Endpoint>) -> Option<OwnedTask>,
     ) -> View {
         self.suspended_until.take_if(|until| *until <= now);
         let mut view = View::new(spec.policy, admission);

@@ -35,25 +35,25 @@ pub use usage::{PeerUsage, PodKey, PodShare, Share, Usage};
 use self::companions::Graph;
 use self::shared::Shared;
 use crate::model::{HostPattern, ServiceId, ServiceSpec};
-use crate::pool::{Limits, Service, Sharing};
+use crate::pool::{Limits, QuotaSync, Service};
 use crate::routing::Table;
-use crate::tasks::{Owned, Tasks};
+use crate::tasks::{OwnedTask, Tasks};
 
 /// The registry of service controllers.
 pub struct Control {
-    services: DashMap<ServiceId, (Arc<ServiceController>, Owned)>,
+    services: DashMap<ServiceId, (Arc<ServiceController>, OwnedTask)>,
     table: Arc<Table>,
     limits: Arc<Limits>,
-    sharing: Option<Arc<Sharing>>,
+    sharing: Option<Arc<QuotaSync>>,
     shared: Arc<Shared>,
-    companions_task: Mutex<Option<Owned>>,
+    companions_task: Mutex<Option<OwnedTask>>,
     is_stale: AtomicBool,
     synced: watch::Sender<bool>,
 }
 
 impl Control {
     /// Creates an empty registry. `sharing` is for one replica of several.
-    pub fn new(limits: Limits, sharing: Option<Arc<Sharing>>, tasks: Tasks) -> Arc<Self> {
+    pub fn new(limits: Limits, sharing: Option<Arc<QuotaSync>>, tasks: Tasks) -> Arc<Self> {
         Arc::new(Self {
             services: DashMap::new(),
             table: Arc::default(),
@@ -135,7 +135,7 @@ impl Control {
         let _ = self.shared.wake_signals.send(WakeSignal { service, is_relayed: true });
     }
 
-    pub fn sharing(&self) -> Option<Arc<Sharing>> {
+    pub fn sharing(&self) -> Option<Arc<QuotaSync>> {
         self.sharing.clone()
     }
 

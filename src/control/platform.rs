@@ -9,7 +9,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::model::{
-    EndpointId, Fault, Moment, Orders, Phase, PodRef, ProbePlan, ProbePolicy, Protocol, WorkloadRef,
+    Commands, EndpointId, Fault, Moment, Phase, PodRef, ProbePlan, ProbePolicy, Protocol,
+    WorkloadRef,
 };
 
 /// One service's platform, as the parts that it has.
@@ -83,7 +84,7 @@ pub trait Leadership: Send + Sync {
     fn authority(&self) -> Option<Moment>;
 
     /// Whether it may add pods. That needs no report from silent replicas: they can only add load.
-    fn may_add(&self) -> bool;
+    fn may_scale_up(&self) -> bool;
 
     /// Has every other replica stop dispatching and report its usage. Returns whether all did.
     async fn suspend_peers(&self) -> bool;
@@ -171,8 +172,8 @@ pub struct Health {
     pub phase: Option<Phase>,
     pub fault: Option<Fault>,
     pub workload_uid: Option<String>,
-    /// The latest orders that were carried out.
-    pub obeyed: Orders,
+    /// The latest commands that were carried out.
+    pub obeyed: Commands,
 }
 
 /// What happened to a service. The variants' names are the reasons of Kubernetes Events.

@@ -14,7 +14,7 @@ use crate::clock;
 use crate::model::{Backoff, Check, Fault, Moment, ProbePlan};
 use crate::pool::{Endpoint, Service};
 use crate::probe::Subject;
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 use crate::tracker::Verdict;
 
 const INSPECT_WHILE_WAITED_FOR: Backoff = Backoff::millis(50, 500);
@@ -45,7 +45,7 @@ pub struct ProbeTask {
 
 impl ProbeTask {
     /// `ready_since` is when the endpoint was first seen, if its platform calls it ready.
-    pub fn spawn(self, ready_since: Option<Moment>) -> Owned {
+    pub fn spawn(self, ready_since: Option<Moment>) -> OwnedTask {
         let span = tracing::debug_span!(parent: None, "probe", service = %self.service.id);
         let tasks = self.shared.tasks.clone();
         let task = match ready_since {

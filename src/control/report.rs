@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::status::ScalerStatus;
-use crate::model::{EndpointState, Moment, Phase, Readable, ScaledBy, ServiceId, ServiceSpec};
+use crate::model::{EndpointState, HumanDuration, Moment, Phase, ScaledBy, ServiceId, ServiceSpec};
 use crate::scaling::ScalerInput;
 
 /// A service as the admin port shows it. It holds nothing from any request.
@@ -53,7 +53,7 @@ pub fn explain(
                 .into(),
         );
         notes.push(match status.keda_asked_at {
-            Some(asked) => format!("KEDA last asked about it {} ago.", Readable(now - asked)),
+            Some(asked) => format!("KEDA last asked about it {} ago.", HumanDuration(now - asked)),
             None => "KEDA is not asking about it, as far as this leader has seen; check the ScaledObject's trigger.".into(),
         });
         notes.extend(status.keda_note.clone());
@@ -77,7 +77,7 @@ pub fn explain(
         _ if !status.has_authority => "It cannot sleep now: a replica of wakegate is silent, or its front does not lead to wakegate.".into(),
         _ if input.stale => "It cannot sleep while the watch of EndpointSlices is down.".into(),
         Moment::NEVER => "It never sleeps, because a timeout that applies to it is `never`.".into(),
-        at => format!("It will sleep in {} unless another request comes.", Readable(at - now)),
+        at => format!("It will sleep in {} unless another request comes.", HumanDuration(at - now)),
     });
     notes
 }

@@ -6,7 +6,7 @@ use super::error::{Result, unable};
 use super::session::{self, Session};
 use super::terminal::{age, say};
 use crate::kubernetes::crd::{EXPLAIN_ANNOTATION, Explanation, PodNote, RequestNote};
-use crate::kubernetes::{Diagnosis, Stored};
+use crate::kubernetes::{Diagnosis, StoredActivation};
 use crate::model::{Name, Phase, Timeout};
 
 pub async fn explain(session: &Session, name: &Name, timeout: Timeout) -> Result<()> {
@@ -52,11 +52,15 @@ pub async fn explain(session: &Session, name: &Name, timeout: Timeout) -> Result
 }
 
 /// Asks the leader to write its view into the status, then removes the request.
-async fn ask(session: &Session, activation: &Stored, timeout: Timeout) -> Result<Stored> {
+async fn ask(
+    session: &Session,
+    activation: &StoredActivation,
+    timeout: Timeout,
+) -> Result<StoredActivation> {
     let token = session::token();
     session.annotate(activation, json!({EXPLAIN_ANNOTATION: token})).await?;
     // Any new answer will do, such as that to someone who asked a moment later.
-    let is_answered = |it: &Stored| {
+    let is_answered = |it: &StoredActivation| {
         let answered = it.status.explanation.as_ref().map(|it| &it.token);
         answered.is_some_and(|answered| {
             Some(answered) != activation.status.explanation.as_ref().map(|it| &it.token)
@@ -68,7 +72,7 @@ async fn ask(session: &Session, activation: &Stored, timeout: Timeout) -> Result
     answered?.ok_or_else(|| unable!("{}", session::unanswered(activation)))
 }
 
-fn headline(activation: &Stored) -> String {
+fn headline(activation: &StoredActivation) -> String {
     let (id, status) = (&activation.id, &activation.status);
     let Some(state) = status.state else { return format!("{id} has no known state.") };
     let state = format!("{state:?}").to_lowercase();

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::error::{Error, Result, cannot, unable};
 use crate::clock;
 use crate::kubernetes::{
-    Access, ApiError, Cluster, Diagnosis, StartError, Stored, Watched, call, diagnose, found,
-    list_where, patching,
+    Access, ApiError, Cluster, Diagnosis, StartError, StoredActivation, Watched, call, diagnose,
+    found, list_where, patching,
 };
 use crate::model::{Backoff, Name, Timeout, WorkloadRef};
 
@@ -63,7 +63,7 @@ impl Session {
         }
     }
 
-    pub async fn find(&self, name: &Name) -> Result<Option<Stored>> {
+    pub async fn find(&self, name: &Name) -> Result<Option<StoredActivation>> {
         let object = found(call(self.activations().get(name)).await);
         let object = object.map_err(self.failed(format!("read Activation {name}")))?;
         if object.is_none() {
@@ -72,10 +72,10 @@ impl Session {
                 return Err(StartError::NoCrd.into());
             }
         }
-        Ok(object.and_then(Stored::of))
+        Ok(object.and_then(StoredActivation::of))
     }
 
-    pub async fn activation(&self, name: &Name) -> Result<Stored> {
+    pub async fn activation(&self, name: &Name) -> Result<StoredActivation> {
         self.find(name).await?.ok_or_else(|| {
             let namespace = &self.namespace;
             unable!(
@@ -85,7 +85,7 @@ impl Session {
     }
 
     /// Merges `annotations` into the Activation's. A null value removes one.
-    pub async fn annotate(&self, activation: &Stored, annotations: Value) -> Result<()> {
+    pub async fn annotate(&self, activation: &StoredActivation, annotations: Value) -> Result<()> {
         let patch = json!({"metadata": {"uid": activation.uid, "annotations": annotations}});
         let name = &activation.id.name;
         let patched = call(self.activations().patch(name, &patching(), &Patch::Merge(patch))).await;
@@ -97,12 +97,12 @@ impl Session {
         &self,
         name: &Name,
         limit: Timeout,
-        holds: impl Fn(&Stored) -> bool,
-    ) -> Result<Option<Stored>> {
+        holds: impl Fn(&StoredActivation) -> bool,
+    ) -> Result<Option<StoredActivation>> {
         poll(limit, async || Ok(Some(self.activation(name).await?).filter(&holds))).await
     }
 
-    pub async fn diagnose(&self, activation: &Stored) -> Diagnosis {
+    pub async fn diagnose(&self, activation: &StoredActivation) -> Diagnosis {
         let Ok(declared) = &activation.declared else { return Diagnosis::default() };
         let workload = declared.scale.as_ref().map(|scale| &scale.target);
         diagnose(&self.cluster, &self.namespace, &declared.service, workload).await
@@ -141,7 +141,7 @@ pub fn token() -> String {
     Timestamp::now().to_string()
 }
 
-pub fn workload(activation: &Stored) -> Result<&WorkloadRef> {
+pub fn workload(activation: &StoredActivation) -> Result<&WorkloadRef> {
     let name = &activation.id.name;
     let declared = activation.declared.as_ref();
     let declared = declared.map_err(|fault| unable!("Activation {name} is invalid: {fault}"))?;
@@ -151,17 +151,17 @@ pub fn workload(activation: &Stored) -> Result<&WorkloadRef> {
 }
 
 /// The `Ready` condition, once it describes the current spec.
-pub fn ready_condition(activation: &Stored) -> Option<&Condition> {
+pub fn ready_condition(activation: &StoredActivation) -> Option<&Condition> {
     let status = &activation.status;
     let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready");
     ready.filter(|_| status.observed_generation == activation.generation)
 }
 
-pub fn fault(activation: &Stored) -> Option<&Condition> {
+pub fn fault(activation: &StoredActivation) -> Option<&Condition> {
     ready_condition(activation).filter(|ready| ready.status != "True")
 }
 
-pub fn unanswered(activation: &Stored) -> String {
+pub fn unanswered(activation: &StoredActivation) -> String {
     format!(
         "no wakegate has answered; check that one serves the class {} and this namespace",
         activation.class

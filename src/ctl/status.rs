@@ -12,7 +12,7 @@ use super::error::{Result, cannot};
 use super::flags::{Format, StatusFlags};
 use super::session::{Session, list, ready_condition};
 use super::terminal::{self, Table};
-use crate::kubernetes::{StartError, Stored, WatchEvent, Watcher, found};
+use crate::kubernetes::{StartError, StoredActivation, WatchEvent, Watcher, found};
 use crate::metrics::Watched;
 use crate::model::{Name, Phase, ServiceId};
 
@@ -39,7 +39,7 @@ struct Row {
 }
 
 impl Row {
-    fn of(activation: &Stored) -> Self {
+    fn of(activation: &StoredActivation) -> Self {
         let (ready, activity) =
             (ready_condition(activation), activation.status.activity.clone().unwrap_or_default());
         Self {
@@ -101,7 +101,7 @@ async fn read(session: &Session, flags: &StatusFlags) -> Result<Vec<Row>> {
     let api = session.cluster.activations(scope(session, flags));
     let all = found(list(&api, ListParams::default()).await);
     let all = all.map_err(session.failed("list Activations"))?.ok_or(StartError::NoCrd)?;
-    Ok(all.into_iter().filter_map(Stored::of).map(|it| Row::of(&it)).collect())
+    Ok(all.into_iter().filter_map(StoredActivation::of).map(|it| Row::of(&it)).collect())
 }
 
 /// Prints each row that changes, until the user ends the command.
@@ -110,7 +110,7 @@ async fn follow(session: &Session, mut printer: Printer<'_>, rows: Vec<Row>) -> 
     let (sender, mut events) = mpsc::channel(1);
     let api = session.cluster.activations(scope(session, flags));
     let watcher = Watcher::new(api, Watched::Activations, |event: WatchEvent<_>| async {
-        let row = |object| Stored::of(object).map(|it| Row::of(&it));
+        let row = |object| StoredActivation::of(object).map(|it| Row::of(&it));
         let is_asked_for = |row: &Row| flags.name.as_ref().is_none_or(|it| *it == row.id.name);
         if let Some(event) = event.filter_map(|object| row(object).filter(is_asked_for)) {
             _ = sender.send(event).await;
@@ -131,8 +131,8 @@ async fn follow(session: &Session, mut printer: Printer<'_>, rows: Vec<Row>) -> 
                 }
                 WatchEvent::ListDone => gone.extend(std::mem::take(&mut unlisted).into_values()),
                 WatchEvent::Deleted(row) => gone.push(row),
-                WatchEvent::InTouch => failures = 0,
-                WatchEvent::OutOfTouch => {
+                WatchEvent::Connected => failures = 0,
+                WatchEvent::Disconnected => {
                     failures += 1u64;
                     // One failure is routine: an old version that calls for a new list.
                     if failures == 2 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::model::{Readable, printable};
+use crate::model::{HumanDuration, printable};
 
 pub fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(&line.to_string()))
@@ -27,7 +27,7 @@ pub fn eprint(line: impl Display) {
 pub fn age(then: Timestamp) -> String {
     match Timestamp::now().as_second().saturating_sub(then.as_second()).max(0).unsigned_abs() {
         0 => "0s".to_owned(),
-        seconds @ ..600 => Readable(Duration::from_secs(seconds)).to_string(),
+        seconds @ ..600 => HumanDuration(Duration::from_secs(seconds)).to_string(),
         seconds @ ..7_200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3_600),
         seconds => format!("{}d", seconds / 86_400),

@@ -15,8 +15,8 @@ use crate::clock;
 use crate::kubernetes::crd::{
     FORCING_ANNOTATION, PAUSED_ANNOTATION, SLEEP_ANNOTATION, WAKE_ANNOTATION,
 };
-use crate::kubernetes::{Stored, check_scale_down};
-use crate::model::{Name, Phase, Readable, Reason, ScaledBy};
+use crate::kubernetes::{StoredActivation, check_scale_down};
+use crate::model::{HumanDuration, Name, Phase, Reason, ScaledBy};
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(2);
 
@@ -67,7 +67,7 @@ pub async fn wake(session: &Session, flags: &WakeFlags) -> Result<()> {
         Ok(None)
     });
     match awake.await? {
-        Some(()) => say!("{name} is awake after {}.", Readable(clock::now() - began)),
+        Some(()) => say!("{name} is awake after {}.", HumanDuration(clock::now() - began)),
         None if !is_observed => return Err(still_pending(&session.activation(name).await?)),
         None => {
             let cause = session.diagnose(&activation).await.summary();
@@ -110,7 +110,8 @@ pub async fn sleep(session: &Session, flags: &SleepFlags) -> Result<()> {
     }
     let Some(limit) = (!flags.no_wait).then_some(flags.timeout) else { return Ok(()) };
 
-    let is_done = |now: &Stored| now.status.observed_sleep != activation.status.observed_sleep;
+    let is_done =
+        |now: &StoredActivation| now.status.observed_sleep != activation.status.observed_sleep;
     if session.until(name, limit, is_done).await?.is_none() {
         return Err(still_pending(&session.activation(name).await?));
     }
@@ -127,7 +128,7 @@ pub fn paused_notice(name: &Name) -> String {
     format!("{name} is paused: requests get 503 until `wakegate wake {name}`.")
 }
 
-fn still_pending(activation: &Stored) -> Error {
+fn still_pending(activation: &StoredActivation) -> Error {
     let fault = session::fault(activation).map(|fault| fault.message.clone());
     let cause = fault.unwrap_or_else(|| session::unanswered(activation));
     unable!("the request stands, but has not been carried out yet: {cause}")
@@ -136,13 +137,13 @@ fn still_pending(activation: &Stored) -> Error {
 /// An Activation that keeps this one awake, as far as the user may see.
 async fn awake_companion(session: &Session, name: &Name) -> Option<Name> {
     let all = session::list(&session.activations(), ListParams::default()).await.ok()?;
-    let keeps_awake = |other: &Stored| {
+    let keeps_awake = |other: &StoredActivation| {
         let Ok(declared) = &other.declared else { return false };
         declared.wake_with.contains(name)
             && matches!(other.status.state, Some(Phase::Awake | Phase::Waking))
     };
     all.into_iter()
-        .filter_map(Stored::of)
+        .filter_map(StoredActivation::of)
         .filter(|it| it.id.name != *name)
         .find(keeps_awake)
         .map(|it| it.id.name)

@@ -10,20 +10,20 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::quota::{self, Holder};
-use super::roster::{FAILOVER, Roster, TENURE};
+use super::quota::{self, QuotaHolder};
+use super::roster::{FAILOVER, RENEW_DEADLINE, Roster};
 use super::wire::{Report, ToLeader, ToMember};
 use crate::clock::{self, AtomicMoment};
 use crate::control::{Control, PeerUsage};
 use crate::model::{Moment, Name, RequestSamples, ServiceId};
 
 /// How long a replica's echo shows that it has not turned to another leader. With
-/// [`TENURE`] on top, it is still short of [`FAILOVER`].
+/// [`RENEW_DEADLINE`] on top, it is still short of [`FAILOVER`].
 const FRESH: Duration = Duration::from_secs(2);
 
 pub struct Coordinator {
     members: BTreeMap<Name, Member>,
-    services: HashMap<ServiceId, BTreeMap<Name, Box<Part>>>,
+    services: HashMap<ServiceId, BTreeMap<Name, Box<ReplicaReport>>>,
     /// The services that requests were waiting for when they were last reconciled.
     contended: BTreeSet<ServiceId>,
     /// The former leader, and when it was last known to be alive.
@@ -67,8 +67,8 @@ struct Session {
 
 /// One replica's part in one service.
 #[derive(Default)]
-struct Part {
-    holder: Holder,
+struct ReplicaReport {
+    holder: QuotaHolder,
     listeners: Vec<u16>,
 }
 
@@ -147,7 +147,7 @@ impl Coordinator {
                 current.followed_at = Moment::from_nanos(echo).min(now);
                 if *name == self.me && !is_followed {
                     // A successor waits for the others, but gives our share away at once.
-                    sent = sent.min(self.leads_until.get().before(TENURE).as_nanos());
+                    sent = sent.min(self.leads_until.get().before(RENEW_DEADLINE).as_nanos());
                 }
                 let extends = is_followed || leads;
                 member.send(ToMember::Pong { sent, extends, stamp: now.as_nanos() });
@@ -351,7 +351,7 @@ impl Coordinator {
     }
 }
 
-fn add_up<'a>(holders: impl Iterator<Item = &'a Holder>) -> PeerUsage {
+fn add_up<'a>(holders: impl Iterator<Item = &'a QuotaHolder>) -> PeerUsage {
     let mut sum = PeerUsage::default();
     for share in holders.map(|holder| &holder.share) {
         sum.usage = sum.usage.plus(share.usage);

@@ -13,8 +13,8 @@ use crate::tasks::Tasks;
 /// The lines come from two replicas in turn.
 pub fn messages(input: &[u8]) {
     let wire = || Wire::new(tokio::io::join(input, tokio::io::sink()));
-    let mut orders = wire();
-    while let Some(Ok(order)) = orders.receive::<ToMember>().now_or_never() {
+    let mut commands = wire();
+    while let Some(Ok(order)) = commands.receive::<ToMember>().now_or_never() {
         serde_json::to_string(&order).expect("what was read can be written");
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::roster::{Dial, Peer, Roster, SILENCE, TENURE, TICK};
+use super::roster::{Dial, Peer, RENEW_DEADLINE, Roster, SILENCE, TICK};
 use super::state::Fleet;
 use super::wire::{Report, ToLeader, ToMember, Wire};
 use crate::clock;
@@ -47,7 +47,8 @@ async fn follow(fleet: &Fleet, dialler: &impl Dial, leader: Option<(Name, Peer)>
         let began = clock::now();
         let session = Session { fleet, grants: HashMap::default(), echo: 0 };
         let Err(error) = session.run(dialler, &peer).await;
-        failures = if clock::now() - began > TENURE { 1 } else { failures.saturating_add(1) };
+        failures =
+            if clock::now() - began > RENEW_DEADLINE { 1 } else { failures.saturating_add(1) };
         if failures == FAILURES_BEFORE_WARNING {
             tracing::warn!("cannot reach the leader, {name}, at {}: {error}", peer.address);
         }
@@ -124,7 +125,10 @@ impl Session<'_> {
                 fleet.last_heard.set(now);
                 // From when we asked, so that a pong that sat in a buffer extends nothing.
                 if extends {
-                    fleet.sharing.valid_until.set(Moment::from_nanos(sent).min(now) + TENURE);
+                    fleet
+                        .sharing
+                        .valid_until
+                        .set(Moment::from_nanos(sent).min(now) + RENEW_DEADLINE);
                 }
             }
             ToMember::Grant { service, number, quotas } => {

@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 
 #[cfg(test)]
 pub use leader::serve;
-pub use roster::{Dial, FAILOVER, Peer, Roster, TENURE};
+pub use roster::{Dial, FAILOVER, Peer, RENEW_DEADLINE, Roster};
 pub use state::Fleet;
 pub use tls::Identity;
 

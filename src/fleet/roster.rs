@@ -13,7 +13,7 @@ use crate::tasks::BoxError;
 /// How long a replica may be silent before the others go on without it.
 pub const FAILOVER: Duration = Duration::from_secs(10);
 /// How long a replica acts on what it was last told. The rest of [`FAILOVER`] is the margin.
-pub const TENURE: Duration = Duration::from_secs(7);
+pub const RENEW_DEADLINE: Duration = Duration::from_secs(7);
 /// A connection between replicas that is silent for this long is opened anew.
 pub const SILENCE: Duration = Duration::from_secs(4);
 pub const TICK: Duration = Duration::from_millis(200);

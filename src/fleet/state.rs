@@ -14,7 +14,7 @@ use super::wire::ToMember;
 use crate::clock::{self, AtomicMoment};
 use crate::control::{Control, Demand};
 use crate::model::{Moment, Name, RequestSamples, ServiceId};
-use crate::pool::Sharing;
+use crate::pool::QuotaSync;
 
 pub const MAX_QUESTIONS: usize = 1024;
 /// How long a question between replicas waits for its answers.
@@ -23,7 +23,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 pub struct Fleet {
     pub(super) me: Name,
     pub(super) control: Arc<Control>,
-    pub(super) sharing: Arc<Sharing>,
+    pub(super) sharing: Arc<QuotaSync>,
     pub(super) roster: watch::Sender<Roster>,
     leads_until: Arc<AtomicMoment>,
     /// Set while this replica is the roster's coordinator.
@@ -117,7 +117,7 @@ impl Fleet {
     }
 
     /// What the other replicas, or those that answer, have seen of the service's requests.
-    pub async fn samples_elsewhere(&self, service: &ServiceId) -> RequestSamples {
+    pub async fn peer_samples(&self, service: &ServiceId) -> RequestSamples {
         let answers = self.ask(|round| ToMember::Show { service: service.clone(), round }).await;
         let answers = answers.into_iter().flatten().flatten();
         answers.fold(RequestSamples::default(), RequestSamples::merge)

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::coordinator::Coordinator;
 use super::roster::TICK;
 use super::wire::{Report, ToLeader, ToMember};
-use super::{Dial, FAILOVER, Fleet, Peer, Roster, TENURE, serve, take_part};
+use super::{Dial, FAILOVER, Fleet, Peer, RENEW_DEADLINE, Roster, serve, take_part};
 use crate::clock;
 use crate::control::{Control, PodShare, Share};
 use crate::model::{Moment, Name, ServiceId};
@@ -55,7 +55,7 @@ impl Leader {
     fn ping(&mut self, link: &mut Link, echo: Moment) -> Option<Moment> {
         self.hear(link, ToLeader::Ping { sent: self.now.as_nanos(), echo: echo.as_nanos() });
         let Ok(ToMember::Pong { sent, extends, .. }) = link.inbox.try_recv() else { panic!() };
-        extends.then(|| Moment::from_nanos(sent) + TENURE)
+        extends.then(|| Moment::from_nanos(sent) + RENEW_DEADLINE)
     }
 
     fn tick_after(&mut self, pause: Duration) {
@@ -73,7 +73,7 @@ fn pings_that_waited_out_a_freeze_do_not_show_that_it_still_leads() {
     let (mut me, mut other, before) = (leader.connect("me"), leader.connect("other"), leader.now);
     leader.ping(&mut me, before);
     leader.ping(&mut other, before);
-    assert_eq!(leader.ping(&mut me, before), Some(before + TENURE));
+    assert_eq!(leader.ping(&mut me, before), Some(before + RENEW_DEADLINE));
 
     leader.now = before + FAILOVER;
     leader.ping(&mut me, leader.now);

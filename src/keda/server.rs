@@ -18,7 +18,7 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::Scaler;
-use crate::side_port;
+use crate::accept_loop;
 
 const MAX_CONNECTIONS: usize = 64;
 /// KEDA keeps a stream open for each ScaledObject, all on one connection.
@@ -31,8 +31,10 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 impl Scaler {
     pub async fn serve(self, listener: std::net::TcpListener) -> io::Result<()> {
         let scaler = Arc::new(self);
-        side_port::serve(listener, MAX_CONNECTIONS, |stream, _| scaler.clone().serve_stream(stream))
-            .await
+        accept_loop::serve(listener, MAX_CONNECTIONS, |stream, _| {
+            scaler.clone().serve_stream(stream)
+        })
+        .await
     }
 
     async fn serve_stream(self: Arc<Self>, stream: TcpStream) {

@@ -21,11 +21,11 @@ use super::sidecar::Sidecars;
 use crate::clock;
 use crate::control::{Control, Platform, ServiceController};
 use crate::kubernetes::{
-    Cluster, Facts, Record, ServiceName, SliceFacts, Store, WatchEvent as Event, Watcher, deliver,
+    Cluster, Record, ServiceName, SliceView, Store, View, WatchEvent as Event, Watcher, deliver,
 };
 use crate::metrics::Watched;
 use crate::model::{EndpointReport, Moment, ProbeMode, ServiceId};
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 const TYPE_LABEL: &str = "networking.internal.knative.dev/serviceType";
 const REVISION_LABEL: &str = "serving.knative.dev/revision";
@@ -52,7 +52,7 @@ struct Entry {
     view: Arc<RevisionView>,
     controller: Arc<ServiceController>,
     sidecars: Arc<Sidecars>,
-    _pod_watcher: Option<Owned>,
+    _pod_watcher: Option<OwnedTask>,
 }
 
 struct Catalog<'a> {
@@ -118,8 +118,8 @@ impl Catalog<'_> {
             Input::Revision(event) => {
                 self.revisions.apply(event).iter().for_each(|it| self.sync_revision(it))
             }
-            Input::Slice(Event::InTouch) => self.control.set_stale(false),
-            Input::Slice(Event::OutOfTouch) => self.control.set_stale(true),
+            Input::Slice(Event::Connected) => self.control.set_stale(false),
+            Input::Slice(Event::Disconnected) => self.control.set_stale(true),
             Input::Slice(event) => {
                 self.slices.apply(event).iter().for_each(|it| self.sync_slices(it))
             }
@@ -225,7 +225,7 @@ fn record<K: Resource<DynamicType = ()>, V>(
 fn slice_record(slice: DeserializeGuard<EndpointSlice>, here: IpAddr) -> Option<Record<Slice>> {
     let revision = slice.labels().get(REVISION_LABEL).and_then(|name| name.parse().ok());
     let is_private = slice.labels().get(TYPE_LABEL).is_some_and(|it| it == "Private");
-    let record = record(slice, |slice| match SliceFacts::of(slice).endpoints {
+    let record = record(slice, |slice| match SliceView::of(slice).endpoints {
         pods if is_private && revision.is_some() => Slice { pods, leads_here: false },
         all => Slice { pods: Box::default(), leads_here: all.iter().any(|it| it.address == here) },
     })?;

@@ -80,6 +80,6 @@ fn probe(port: u16) -> Probe {
         (USER_AGENT, HeaderValue::from_static("Knative-Activator-Probe")),
     ]);
     let path = PathAndQuery::from_static("/healthz");
-    let check = Check::HttpSays(HttpCheck { port, scheme: Scheme::Http, path, headers }, NAME);
+    let check = Check::HttpWithBody(HttpCheck { port, scheme: Scheme::Http, path, headers }, NAME);
     Probe { timeout: PROBE_TIMEOUT, ..Probe::of(check) }
 }

@@ -21,8 +21,8 @@ pub async fn follow_service(
     let store = Mutex::new(Store::<SliceView>::of_all());
     let handle = |event: Event<DeserializeGuard<EndpointSlice>>| {
         match &event {
-            Event::InTouch => controller.set_stale(false),
-            Event::OutOfTouch => controller.set_stale(true),
+            Event::Connected => controller.set_stale(false),
+            Event::Disconnected => controller.set_stale(true),
             Event::CannotList(error) => tracing::warn!(%service, "cannot list slices: {error}"),
             _ => {}
         }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::crd::Stored;
+use super::crd::StoredActivation;
 use super::election::object;
 use super::hosts::check_domain;
 use super::service::{Selector, ServiceView, SliceView, View};
@@ -13,7 +13,9 @@ use crate::control::Candidate;
 use crate::model::{EndpointId, Moment, ProbePolicy, Protocol};
 
 pub fn activation(input: &[u8]) {
-    let Some(stored) = serde_json::from_slice(input).ok().and_then(Stored::of) else { return };
+    let Some(stored) = serde_json::from_slice(input).ok().and_then(StoredActivation::of) else {
+        return;
+    };
     let rules = ["*={namespace}.test".parse().expect("the rule is valid")];
     for host in stored.declared.iter().flat_map(|declared| &declared.hosts) {
         let is_allowed = check_domain(&rules, &stored.id.namespace, host).is_ok();

@@ -25,7 +25,7 @@ mod watch;
 mod workload;
 
 pub use client::{Access, ApiError, Cluster, StartError, call, creating, found, patching};
-pub use crd::{Stored, crd_yaml};
+pub use crd::{StoredActivation, crd_yaml};
 pub use diagnose::{Diagnosis, diagnose};
 pub use election::ReplicaSettings;
 pub use follow::follow_service;
@@ -35,8 +35,7 @@ pub use hosts::DomainRule;
 pub use install::InstallName;
 pub use service::selector::template_labels;
 pub use service::{
-    FRONT_FOR, Obstacle, Record, Selector, ServiceName, ServiceView as ServiceFacts,
-    SliceView as SliceFacts, View as Facts,
+    FRONT_FOR, FrontBlocker, Record, Selector, ServiceName, ServiceView, SliceView, View,
 };
 pub use start::{Kubernetes, Settings};
 pub use uninstall::uninstall;

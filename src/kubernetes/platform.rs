@@ -114,7 +114,7 @@ impl Leadership for ActivationPlatform {
         Some(self.0.install.authority()?.max(self.0.in_charge_since()?))
     }
 
-    fn may_add(&self) -> bool {
+    fn may_scale_up(&self) -> bool {
         self.0.install.writes() && self.0.in_charge_since().is_some()
     }
 

@@ -10,7 +10,7 @@ use kube::core::DeserializeGuard;
 use serde_json::json;
 
 use super::client::{Access, ApiError, Cluster, call, found, patching, unless_gone};
-use super::crd::Stored;
+use super::crd::StoredActivation;
 use super::election::object;
 use super::front::{POLL, PROPAGATION, START_WAIT, leave};
 use super::install::InstallName;
@@ -63,7 +63,7 @@ pub async fn uninstall(access: Access, install: &InstallName) -> Result<(), Vec<
     let mut failures: Vec<_> = failures.filter_map(std::future::ready).collect().await;
 
     let owned = list_where(&cluster.activations(namespace), ListParams::default(), |activation| {
-        Stored::of(activation).filter(|it| it.status.install.as_ref() == Some(&id))
+        StoredActivation::of(activation).filter(|it| it.status.install.as_ref() == Some(&id))
     })
     .await;
     let owned = found(owned).map_err(|error| failed("list Activations", error))?;
@@ -86,7 +86,7 @@ pub async fn uninstall(access: Access, install: &InstallName) -> Result<(), Vec<
 }
 
 /// For a workload at zero whose count is KEDA's, says how to wake it. KEDA would undo a write.
-async fn left_asleep(cluster: &Cluster, activation: &Stored) -> Option<String> {
+async fn left_asleep(cluster: &Cluster, activation: &StoredActivation) -> Option<String> {
     let policy = activation.declared.as_ref().ok()?.scale.as_ref();
     let workload = &policy.filter(|it| it.by != ScaledBy::Wakegate)?.target;
     let namespace = &activation.id.namespace;

@@ -140,7 +140,7 @@ impl Leadership for Local {
         Some(Moment::START)
     }
 
-    fn may_add(&self) -> bool {
+    fn may_scale_up(&self) -> bool {
         true
     }
 

@@ -13,7 +13,9 @@ use super::node::Node;
 use super::port::{self, LOOPBACK};
 use super::process::Process;
 use crate::clock;
-use crate::model::{Backoff, Condition, EndpointId, EndpointReport, PodRef, PortName, Readable};
+use crate::model::{
+    Backoff, Condition, EndpointId, EndpointReport, HumanDuration, PodRef, PortName,
+};
 
 const READINESS_PERIOD: Duration = Duration::from_millis(500);
 const DRAIN: Duration = Duration::from_secs(30);
@@ -55,7 +57,7 @@ impl Replica {
             let outcome = self.run_once().await;
             crashes = if clock::now() - started < STABLE { crashes.saturating_add(1) } else { 1 };
             let (command, pause) = (&node.command, RESTART.after(crashes));
-            let again = Readable(pause);
+            let again = HumanDuration(pause);
             failed_starts = match outcome {
                 Ok(None) => return,
                 Ok(Some(Exit { status, was_serving })) => {

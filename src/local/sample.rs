@@ -11,13 +11,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::net::TcpListener;
 
-use crate::model::Readable;
+use crate::model::HumanDuration;
 
 pub async fn serve(port: u16) -> io::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     let started = Instant::now();
     let greet = service_fn(move |_| async move {
-        let (process, age) = (std::process::id(), Readable(started.elapsed()));
+        let (process, age) = (std::process::id(), HumanDuration(started.elapsed()));
         let text = format!("Hello from wakegate's sample app: process {process}, up for {age}.\n");
         Ok::<_, Infallible>(Response::new(text))
     });

@@ -91,7 +91,7 @@ impl Starts {
     }
 
     /// Takes the last duration from an earlier process, unless this one has its own.
-    pub fn recall(&self, took: Option<Duration>) {
+    pub fn restore_last(&self, took: Option<Duration>) {
         let last = &mut self.progress.lock().1;
         *last = last.or(took);
     }

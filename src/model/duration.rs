@@ -86,20 +86,20 @@ impl fmt::Display for Timeout {
         match self {
             // It is written into objects, so it must read back the same.
             Self::After(duration)
-                if Readable(*duration).to_string().parse().ok() != Some(*self) =>
+                if HumanDuration(*duration).to_string().parse().ok() != Some(*self) =>
             {
                 write!(f, "{}s", duration.as_secs_f64())
             }
-            Self::After(duration) => Readable(*duration).fmt(f),
+            Self::After(duration) => HumanDuration(*duration).fmt(f),
             Self::Never => f.write_str("never"),
         }
     }
 }
 
 /// Shows a duration in Go's syntax, rounded for a person to read.
-pub struct Readable(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl fmt::Display for Readable {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.0.as_secs();
         match seconds {
@@ -144,7 +144,7 @@ mod tests {
     #[test]
     fn shows_rounded_durations() {
         let shown = [7, 2_050, 2_500, 900_000, 5_401_000]
-            .map(|millis| Readable(Duration::from_millis(millis)).to_string());
+            .map(|millis| HumanDuration(Duration::from_millis(millis)).to_string());
         assert_eq!(shown, ["7ms", "2s", "2.5s", "15m", "1h30m1s"]);
     }
 }

@@ -13,7 +13,7 @@ mod text;
 mod time;
 
 pub use announcing::{AUDIENCE, TOKEN_DIRECTORY, TOKEN_FILE};
-pub use duration::{Readable, Timeout};
+pub use duration::{HumanDuration, Timeout};
 pub use endpoint::{Condition, EndpointId, EndpointReport, EndpointState, Location, PodRef};
 pub use host::HostPattern;
 pub use names::{Name, PortName, ServiceId};
@@ -21,7 +21,7 @@ pub use no_wake::NoWake;
 pub use probe::{Check, HttpCheck, Probe, ProbePlan, Scheme};
 pub use sample::{RequestSample, RequestSamples};
 pub use spec::{
-    Autoscale, Fault, Orders, Phase, Policy, Port, ProbeMode, ProbePolicy, Protocol, Reason,
+    Autoscale, Commands, Fault, Phase, Policy, Port, ProbeMode, ProbePolicy, Protocol, Reason,
     ScalePolicy, ScaledBy, ServiceSpec, WorkloadRef,
 };
 pub use text::printable;

@@ -47,7 +47,7 @@ pub enum Check {
     },
     Http(HttpCheck),
     /// Passes only with status 200 and this very body.
-    HttpSays(HttpCheck, &'static str),
+    HttpWithBody(HttpCheck, &'static str),
     Grpc {
         port: u16,
         service: String,
@@ -79,7 +79,7 @@ impl Check {
     pub fn port(&self) -> u16 {
         match self {
             Self::Tcp { port } | Self::Grpc { port, .. } => *port,
-            Self::Http(check) | Self::HttpSays(check, _) => check.port,
+            Self::Http(check) | Self::HttpWithBody(check, _) => check.port,
         }
     }
 }

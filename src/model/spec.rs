@@ -24,7 +24,7 @@ pub struct ServiceSpec {
     /// Services in its namespace that wake and stay awake with it.
     pub wake_with: Vec<Name>,
     /// Wake and sleep requests that are still pending.
-    pub orders: Orders,
+    pub commands: Commands,
 }
 
 impl ServiceSpec {
@@ -38,7 +38,7 @@ impl ServiceSpec {
             paused: false,
             no_wake: Arc::default(),
             wake_with: Vec::new(),
-            orders: Orders::default(),
+            commands: Commands::default(),
         }
     }
 
@@ -51,7 +51,7 @@ impl ServiceSpec {
 
 /// Requests from `wakegate wake` and `sleep`. Each is a token that differs from the one before.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Orders {
+pub struct Commands {
     pub wake: Option<String>,
     pub sleep: Option<String>,
     /// Pods are being deleted by force, so zero is not written yet.

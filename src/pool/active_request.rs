@@ -56,7 +56,7 @@ impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.listed.get().inspect(|key| self.service.sampler.unlist(*key));
         if self.is_activity {
-            self.service.last_used.set_ahead(clock::now());
+            self.service.last_used.set_release(clock::now());
             self.service.active.fetch_sub(1, SeqCst);
         }
     }

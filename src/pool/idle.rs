@@ -13,6 +13,9 @@ use crate::model::Moment;
 
 /// How long an idle connection is kept.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same for a request that cannot be repeated, since the pod may be closing the connection just
+/// then. It is shorter than any common server's keep-alive timeout; the shortest is two seconds.
+pub const RECENT: Duration = Duration::from_secs(1);
 
 /// Who may take an idle connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

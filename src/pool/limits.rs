@@ -32,14 +32,14 @@ impl Held {
 #[derive(Debug)]
 pub struct Limits {
     pub budgets: Arc<Budgets>,
-    most: Held,
+    max: Held,
     total: Mutex<Held>,
 }
 
 impl Limits {
     pub fn new(budgets: Arc<Budgets>, held_requests: u64, held_bytes: u64) -> Self {
-        let most = Held { requests: held_requests, bytes: held_bytes };
-        Self { budgets, most, total: Mutex::default() }
+        let max = Held { requests: held_requests, bytes: held_bytes };
+        Self { budgets, max, total: Mutex::default() }
     }
 
     pub fn none() -> Self {
@@ -49,13 +49,13 @@ impl Limits {
     /// Adds a request to what a service holds, if there is room or it is `exempt`.
     pub(super) fn admit(&self, service: &mut Held, bytes: u64, exempt: bool) -> bool {
         let mut total = self.total.lock();
-        let fits = |own: u64, more: u64, total: u64, most: u64| {
-            most.checked_sub(total + more)
+        let fits = |own: u64, more: u64, total: u64, max: u64| {
+            max.checked_sub(total + more)
                 .is_some_and(|free| own == 0 || own + more <= free.saturating_mul(SHARE))
         };
         let admitted = exempt
-            || (fits(service.requests, 1, total.requests, self.most.requests)
-                && fits(service.bytes, bytes, total.bytes, self.most.bytes));
+            || (fits(service.requests, 1, total.requests, self.max.requests)
+                && fits(service.bytes, bytes, total.bytes, self.max.bytes));
         if admitted {
             total.add(bytes);
             service.add(bytes);

@@ -16,7 +16,7 @@ use crate::clock::AtomicMoment;
 use crate::model::PortName;
 
 #[derive(Debug)]
-pub struct Pool {
+pub struct PortPool {
     pub port: PortName,
     members: ArcSwap<Members>,
     pub queue: Arc<Queue>,
@@ -30,7 +30,7 @@ struct Members {
     limit: Option<NonZeroU32>,
 }
 
-impl Pool {
+impl PortPool {
     pub fn new(port: PortName) -> Arc<Self> {
         let (members, next_trial) = (ArcSwap::default(), Arc::default());
         Arc::new(Self { port, members, queue: Queue::new(), next_trial })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::picker::{Preference, Source};
-use super::port_pool::Pool;
+use super::port_pool::PortPool;
 use super::queue::{Denied, Ticket};
 use super::service::Service;
 use super::slot::Slot;
@@ -13,7 +13,7 @@ use crate::model::{Moment, Port};
 pub struct Route {
     pub service: Arc<Service>,
     pub port: Port,
-    pool: Arc<Pool>,
+    pool: Arc<PortPool>,
 }
 
 /// A request that asks for a place in the queue.

@@ -20,11 +20,11 @@ use super::backlog::Backlog;
 use super::endpoint::Endpoint;
 use super::limits::Limits;
 use super::picker::{Preference, Source};
-use super::port_pool::Pool;
+use super::port_pool::PortPool;
 use super::queue::{Answer, Denied};
 use super::retry_budget::RetryBudget;
 use super::sampler::RequestSampler;
-use super::sharing::Sharing;
+use super::sharing::QuotaSync;
 use super::slot::{Dispatcher, Slot};
 use super::sync::{ArcSwap, AtomicU32, Mutex};
 use crate::budget::Account;
@@ -40,7 +40,7 @@ pub struct Service {
     /// Without its pods, which are in the pools.
     view: ArcSwap<View>,
     /// Locked while slots are handed out, because all ports share each pod's limit.
-    pools: Mutex<Vec<Arc<Pool>>>,
+    pools: Mutex<Vec<Arc<PortPool>>>,
     pub(super) backlog: Arc<Backlog>,
     pub(super) active: AtomicU32,
     pub(super) last_used: AtomicMoment,
@@ -57,9 +57,9 @@ pub struct Service {
     pub counters: ServiceCounters,
     pub account: Arc<Account>,
     retries: Mutex<RetryBudget>,
-    sharing: Option<Arc<Sharing>>,
+    sharing: Option<Arc<QuotaSync>>,
     /// Identifies the service in the header that reveals loops.
-    pub mark: HeaderValue,
+    pub loop_id: HeaderValue,
     pub id: ServiceId,
 }
 
@@ -93,7 +93,7 @@ impl View {
 }
 
 impl Service {
-    pub fn new(id: ServiceId, limits: Arc<Limits>, sharing: Option<Arc<Sharing>>) -> Arc<Self> {
+    pub fn new(id: ServiceId, limits: Arc<Limits>, sharing: Option<Arc<QuotaSync>>) -> Arc<Self> {
         Arc::new(Self {
             view: ArcSwap::default(),
             pools: Mutex::default(),
@@ -110,15 +110,15 @@ impl Service {
             counters: ServiceCounters::default(),
             retries: Mutex::default(),
             sharing,
-            mark: mark(&id),
+            loop_id: loop_id(&id),
             id,
         })
     }
 
-    pub(super) fn pool(&self, port: &PortName) -> Arc<Pool> {
+    pub(super) fn pool(&self, port: &PortName) -> Arc<PortPool> {
         let mut pools = self.pools.lock();
         pools.iter().find(|pool| pool.port == *port).cloned().unwrap_or_else(|| {
-            let pool = Pool::new(port.clone());
+            let pool = PortPool::new(port.clone());
             pools.push(pool.clone());
             pool
         })
@@ -130,13 +130,13 @@ impl Service {
         self.view.store(Arc::new(view));
 
         let mut pools = self.pools.lock();
-        let is_routed_to = |pool: &Arc<Pool>| Arc::strong_count(pool) > 1;
+        let is_routed_to = |pool: &Arc<PortPool>| Arc::strong_count(pool) > 1;
         pools.retain(|pool| is_routed_to(pool) || pods.contains_key(&pool.port));
         for pool in pools.iter() {
             pool.update(pods.remove(&pool.port).unwrap_or_default(), limit);
         }
         for (port, pods) in pods {
-            let pool = Pool::new(port);
+            let pool = PortPool::new(port);
             pool.update(pods, limit);
             pools.push(pool);
         }
@@ -193,7 +193,7 @@ impl Service {
 
     pub(super) fn take_slot(
         self: &Arc<Self>,
-        pool: &Pool,
+        pool: &PortPool,
         source: Source,
         preference: Preference,
     ) -> Option<Slot> {
@@ -253,7 +253,7 @@ impl Service {
     }
 
     /// Goes through the queues in the order of arrival, each until `answer` has nothing for it.
-    fn answer_waiters(&self, answer: impl Fn(&Pool, Preference) -> Option<Answer>) {
+    fn answer_waiters(&self, answer: impl Fn(&PortPool, Preference) -> Option<Answer>) {
         // A slot's drop takes the lock, so any that finds no taker has to outlive it.
         let mut unclaimed = Vec::new();
         let pools = self.pools.lock();
@@ -271,7 +271,7 @@ impl Service {
 
     /// Keeps the queues moving where only time can: run it for as long as the service exists.
     pub async fn run_queues(self: Arc<Self>) {
-        let can_move = |pool: &Arc<Pool>| pool.queue.length() > 0 && !pool.is_empty();
+        let can_move = |pool: &Arc<PortPool>| pool.queue.length() > 0 && !pool.is_empty();
         loop {
             self.queues_changed.notified().await;
             while self.pools.lock().iter().any(can_move) {
@@ -308,7 +308,7 @@ impl Dispatcher for Service {
 }
 
 /// The same in every replica and release (FNV-1a), and it shows callers no name.
-fn mark(id: &ServiceId) -> HeaderValue {
+fn loop_id(id: &ServiceId) -> HeaderValue {
     let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     HeaderValue::from(id.to_string().bytes().fold(0x811c_9dc5, step))
 }

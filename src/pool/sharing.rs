@@ -13,13 +13,13 @@ use crate::clock::AtomicMoment;
 use crate::model::ServiceId;
 
 #[derive(Debug, Default)]
-pub struct Sharing {
+pub struct QuotaSync {
     pub valid_until: AtomicMoment,
     changed: Mutex<HashSet<ServiceId>>,
     has_changes: Notify,
 }
 
-impl Sharing {
+impl QuotaSync {
     /// The other replicas should hear about this service now.
     pub fn note(&self, service: &ServiceId) {
         if self.changed.lock().insert(service.clone()) {

@@ -5,9 +5,10 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::endpoint::Endpoint;
-use super::idle::{IDLE_TIMEOUT, IdleKey, Owner};
+use super::idle::{IdleKey, Owner};
 use super::picker::{Pick, Source};
 use super::target::Target;
 use crate::clock;
@@ -70,7 +71,7 @@ impl Slot {
     }
 
     /// The pod was unreachable, so only a new connection proves anything.
-    pub fn is_trial(&self) -> bool {
+    pub fn is_half_open(&self) -> bool {
         self.half_open
     }
 
@@ -82,7 +83,6 @@ impl Slot {
     /// Leaves a connection with the pod's idle ones, for any request that wants its type.
     pub fn keep_idle(&self, connection: Box<dyn Any + Send>) {
         let now = clock::now();
-        self.endpoint().idle.close_older_than(now.before(IDLE_TIMEOUT));
         self.endpoint().keep_idle(
             IdleKey { port: self.port(), owner: Owner::ANYONE },
             now,
@@ -90,7 +90,9 @@ impl Slot {
         );
     }
 
-    pub fn take_idle<T: 'static>(&self) -> Option<Box<T>> {
+    /// Takes the newest such connection, and closes those that have been idle for `max_age`.
+    pub fn take_idle<T: 'static>(&self, max_age: Duration) -> Option<Box<T>> {
+        self.endpoint().idle.close_older_than(clock::now().before(max_age));
         self.endpoint().idle.take(IdleKey { port: self.port(), owner: Owner::ANYONE })
     }
 

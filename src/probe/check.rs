@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use super::{redirect, tls};
 use crate::connect::connect;
 use crate::model::{Check, HttpCheck, Probe, Scheme};
-use crate::tasks::{BoxError, Owned};
+use crate::tasks::{BoxError, OwnedTask};
 
 const AGENT: HeaderValue = HeaderValue::from_static("wakegate-probe");
 /// The kubelet's limits.
@@ -48,7 +48,7 @@ async fn run_at(check: &Check, address: SocketAddr) -> Outcome {
     let answer = match check {
         Check::Tcp { .. } => Ok(()),
         Check::Http(check) => http(check, address.ip(), stream).await,
-        Check::HttpSays(check, words) => http_says(check, words, address, stream).await,
+        Check::HttpWithBody(check, words) => http_says(check, words, address, stream).await,
         Check::Grpc { service, .. } => grpc(service, address, stream).await,
     };
     answer.map_or_else(|cause| Outcome::Failed(cause.to_string()), |()| Outcome::Passed)
@@ -151,15 +151,15 @@ async fn grpc(service: &str, address: SocketAddr, stream: TcpStream) -> Result<(
 async fn send(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Full<Bytes>>,
-) -> Result<(Response<Incoming>, Owned), BoxError> {
+) -> Result<(Response<Incoming>, OwnedTask), BoxError> {
     let io = TokioIo::new(stream);
     if request.version() == Version::HTTP_2 {
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
-        let connection = Owned::new(tokio::spawn(async { drop(connection.await) }));
+        let connection = OwnedTask::new(tokio::spawn(async { drop(connection.await) }));
         Ok((sender.send_request(request).await?, connection))
     } else {
         let (mut sender, connection) = http1::handshake(io).await?;
-        let connection = Owned::new(tokio::spawn(async { drop(connection.await) }));
+        let connection = OwnedTask::new(tokio::spawn(async { drop(connection.await) }));
         Ok((sender.send_request(request).await?, connection))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::filter::{Filter, Occupant};
+use super::filter::{ConcurrencyGuard, Filter};
 use super::limits;
 use super::listener::ListenerState;
 use super::shared::{Shared, Stage};
@@ -35,7 +35,7 @@ pub struct Permit {
     /// The listener that it came through, unless it came to the shared port.
     listener: Option<Arc<ListenerState>>,
     /// Past `--max-connections`: it is kept only to be told so.
-    is_surplus: bool,
+    is_over_limit: bool,
     /// Both are on the account of the service that it last used.
     descriptor: RefCell<Charge>,
     memory: RefCell<Charge>,
@@ -62,7 +62,7 @@ pub struct OpenRequest {
     is_first: bool,
     /// For the access log and traces, if they are on.
     pub recording: Option<Box<Recording>>,
-    pub occupant: Option<Occupant>,
+    pub concurrency_guard: Option<ConcurrencyGuard>,
 }
 
 impl Permit {
@@ -72,11 +72,11 @@ impl Permit {
         peer: IpAddr,
         listener: Option<Arc<ListenerState>>,
     ) -> Self {
-        let is_surplus = shared.open_connections() >= shared.settings.max_connections;
+        let is_over_limit = shared.open_connections() >= shared.settings.max_connections;
         shared.count_opened(worker);
         let descriptor = shared.unrouted.charge(Resource::Descriptors, 1).into();
         let memory = shared.unrouted.charge(Resource::Memory, IDLE_BYTES).into();
-        Self { shared: shared.clone(), worker, peer, listener, is_surplus, descriptor, memory }
+        Self { shared: shared.clone(), worker, peer, listener, is_over_limit, descriptor, memory }
     }
 }
 
@@ -107,15 +107,15 @@ impl Downstream {
         self.open_requests.set(self.open_requests.get() + 1);
         let is_first = self.last_request.replace(Some(now)).is_none();
         self.worker.note_arrival();
-        OpenRequest { downstream: self.clone(), is_first, recording: None, occupant: None }
+        OpenRequest { downstream: self.clone(), is_first, recording: None, concurrency_guard: None }
     }
 
     pub fn peer(&self) -> IpAddr {
         self.permit.peer
     }
 
-    pub fn is_surplus(&self) -> bool {
-        self.permit.is_surplus
+    pub fn is_over_limit(&self) -> bool {
+        self.permit.is_over_limit
     }
 
     /// How far the shutdown is, as far as this connection is concerned.
@@ -128,7 +128,7 @@ impl Downstream {
 
     /// Whether its caller is asked to use it no more.
     pub fn should_close(&self) -> bool {
-        self.stage() >= Stage::Leaving || self.is_surplus() || self.is_refused.get()
+        self.stage() >= Stage::Leaving || self.is_over_limit() || self.is_refused.get()
     }
 
     /// Where its listener leads, if it came through one.
@@ -170,7 +170,7 @@ impl Downstream {
             // While such connections fill their account, nobody is accepted.
             return deadline.min(began + LAST_CHANCE / 5);
         }
-        let is_unwelcome = self.is_surplus()
+        let is_unwelcome = self.is_over_limit()
             || pressure >= Pressure::Trim
             || (self.stage() >= Stage::Closing && self.last_request().is_none());
         if is_unwelcome { deadline.min(began + LAST_CHANCE) } else { deadline }

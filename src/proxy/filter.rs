@@ -27,9 +27,9 @@ pub trait Filter: Send + Sync {
 }
 
 /// Counts a request in its service's occupancy, until dropped.
-pub struct Occupant(Arc<Service>);
+pub struct ConcurrencyGuard(Arc<Service>);
 
-impl Occupant {
+impl ConcurrencyGuard {
     pub fn enter(filter: &dyn Filter, service: &Arc<Service>, arrived: Moment) -> Self {
         let occupancy = &service.counters.occupancy;
         // Counted first: a reader lets go, and then looks for requests.
@@ -41,7 +41,7 @@ impl Occupant {
     }
 }
 
-impl Drop for Occupant {
+impl Drop for ConcurrencyGuard {
     fn drop(&mut self) {
         self.0.counters.occupancy.leave(clock::now());
     }

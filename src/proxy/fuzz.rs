@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Request};
 
 use super::downstream::http1::framing::Framing;
 use super::downstream::http1::head::HeadFinder;
-use super::forward::Dialect;
+use super::forward::ReplyFormat;
 use super::headers;
 use super::upstream::http1::oracle;
 use crate::model::RequestSample;
@@ -31,10 +31,10 @@ pub fn request(input: &[u8]) {
     assert!(found.is_some() || as_hyper_reads_it(wire).is_none(), "a sound head is not found");
     let Some(found) = found else { return };
     let Some(request) = as_hyper_reads_it(&found.bytes) else { return };
-    let has_length = found.spelling.names.speller().find(b"content-length").is_some();
+    let has_length = found.raw_head.names.speller().find(b"content-length").is_some();
     assert_eq!(has_length, request.headers().contains_key(CONTENT_LENGTH));
 
-    Dialect::of(request.headers());
+    ReplyFormat::of(request.headers());
     let mut head = request.into_parts().0;
     RequestSample::of(&head, SystemTime::UNIX_EPOCH);
     let headers = &mut head.headers;
@@ -44,7 +44,7 @@ pub fn request(input: &[u8]) {
 
     headers::strip_hop_by_hop(headers);
     headers::strip_forwarding(headers);
-    headers::add_pass(headers, &HeaderValue::from(7));
+    headers::add_loop_header(headers, &HeaderValue::from(7));
     assert_eq!(headers.get(HOST), host.as_ref());
     assert!(!headers.contains_key(CONNECTION) && !headers.contains_key(TRANSFER_ENCODING));
     if let Some(ours) = Span::join(headers, 1.0) {

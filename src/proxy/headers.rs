@@ -158,11 +158,11 @@ pub fn add_forwarded_for(headers: &mut HeaderMap, address: &HeaderValue) {
     append_to_list(headers, X_FORWARDED_FOR, address);
 }
 
-/// Records a pass through the service with this mark. Returns false for a request in a loop.
-pub fn add_pass(headers: &mut HeaderMap, mark: &HeaderValue) -> bool {
-    let list = append_to_list(headers, WAKEGATE_VIA, mark);
-    list.len() == mark.len()
-        || tokens(list).filter(|it| *it == mark.as_bytes()).count() <= MAX_PASSES
+/// Records a pass through the service with this id. Returns false for a request in a loop.
+pub fn add_loop_header(headers: &mut HeaderMap, loop_id: &HeaderValue) -> bool {
+    let list = append_to_list(headers, WAKEGATE_VIA, loop_id);
+    list.len() == loop_id.len()
+        || tokens(list).filter(|it| *it == loop_id.as_bytes()).count() <= MAX_PASSES
 }
 
 /// Keeps the list on one line, because many apps read only the first.

@@ -49,7 +49,7 @@ pub struct ScalerInput {
     /// Since when this replica has led and known every other one's load. Without it, no pod goes.
     pub authority: Option<Moment>,
     /// This replica leads, which is enough to add pods.
-    pub may_add: bool,
+    pub may_scale_up: bool,
     /// When an operator asked for a sleep that has yet to happen.
     pub sleep_ordered: Option<Moment>,
     /// An operator is deleting pods by force, which a write of zero would get ahead of.
@@ -161,7 +161,7 @@ impl Scaler {
         };
 
         let (write, write_at) = match NonZeroU32::new(reading.replicas) {
-            Some(_) if !writes && input.may_add => {
+            Some(_) if !writes && input.may_scale_up => {
                 self.autoscaler.sample(input.active, now);
                 (read, self.autoscaler.next_sample(now))
             }
@@ -170,7 +170,9 @@ impl Scaler {
                 let due = self.signalling_since.map_or(Moment::NEVER, |it| it + KEDA_WAKE_TIMEOUT);
                 (Step::Wake(NonZeroU32::MIN), due)
             }
-            None if wanted || (policy.min > 0 && input.paused_since.is_none() && input.may_add) => {
+            None if wanted
+                || (policy.min > 0 && input.paused_since.is_none() && input.may_scale_up) =>
+            {
                 (Step::Wake(self.wake_to(policy, input)), now)
             }
             None => (read, Moment::NEVER),
@@ -183,7 +185,7 @@ impl Scaler {
             (true, false) => NO_POD_RECHECK,
             _ if input.last_change.max(input.last_rollout) > reading.at => NO_POD_RECHECK,
             (true, true) => BUSY_RECHECK,
-            _ if input.forbids_scale_down && input.may_add => BUSY_RECHECK,
+            _ if input.forbids_scale_down && input.may_scale_up => BUSY_RECHECK,
             (false, _) => QUIET_RECHECK,
         };
         let read_at = reading.at + recheck;
@@ -243,7 +245,7 @@ impl Scaler {
         now: Moment,
     ) -> (Step, Moment) {
         let sleep_at = self.sleep_at(policy, input, now);
-        let may_resize = now < sleep_at && input.may_add && input.paused_since.is_none();
+        let may_resize = now < sleep_at && input.may_scale_up && input.paused_since.is_none();
         let Some(autoscale) = policy.autoscale.filter(|_| may_resize) else {
             self.autoscaler.forget();
             return (Step::Sleep(replicas), sleep_at);

@@ -24,7 +24,7 @@ impl Bench {
         let seen = ScalerInput {
             serving: replicas > 0,
             authority: Some(at(0)),
-            may_add: true,
+            may_scale_up: true,
             ..ScalerInput::default()
         };
         let scaler = Scaler::new(None, at(0));

@@ -119,7 +119,7 @@ impl Leadership for Api {
         self.fleet.authority()
     }
 
-    fn may_add(&self) -> bool {
+    fn may_scale_up(&self) -> bool {
         self.fleet.leads()
     }
 

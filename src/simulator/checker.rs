@@ -13,7 +13,7 @@ use super::faults::Fault;
 use super::replica::Replica;
 use super::workload::{Pod, endpoint_id};
 use super::world::World;
-use crate::fleet::{FAILOVER, TENURE};
+use crate::fleet::{FAILOVER, RENEW_DEADLINE};
 use crate::model::Name;
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -98,7 +98,7 @@ impl Checker {
             let heard = contact.map_or(known, |contact| known.max(*contact));
             let sender = world.replica(&request.through);
             let knows_the_leader = sender.seen.lock().roster.peers.contains_key(&term.leader);
-            let had_a_share = request.since <= heard + TENURE || !knows_the_leader;
+            let had_a_share = request.since <= heard + RENEW_DEADLINE || !knows_the_leader;
             request.is_excused |= heard.elapsed() >= SILENT_AFTER && had_a_share;
         }
     }

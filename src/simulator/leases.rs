@@ -1,4 +1,4 @@
-//! The Leases and the election, by the rules and the timing of `kubernetes::leases`.
+//! The Leases and the election, by the rules and the timing of `kubernetes::election`.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -14,7 +14,7 @@ use super::replica::{Phase, Replica};
 use super::world::World;
 use crate::clock;
 use crate::control::CallError;
-use crate::fleet::{FAILOVER, Peer, Roster, TENURE};
+use crate::fleet::{FAILOVER, Peer, RENEW_DEADLINE, Roster};
 use crate::model::{Moment, Name};
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -125,7 +125,7 @@ async fn contend(replica: &Replica) {
         } else if (is_ours || is_free) && !steps_down && (renew_at <= now || !fleet.leads()) {
             let is_written = write(replica, Some(me.clone())).await;
             if is_written && replica.seen.lock().roster.coordinator.as_ref() == Some(me) {
-                fleet.lead_until(now + TENURE);
+                fleet.lead_until(now + RENEW_DEADLINE);
                 renew_at = now + RENEW_EVERY;
             }
         }

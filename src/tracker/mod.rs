@@ -232,7 +232,7 @@ impl Tracker {
 
     /// Announces that a pod is starting. That makes it a candidate for probing and no
     /// more, and changes nothing that the platform has listed.
-    pub fn expect(
+    pub fn announce(
         &mut self,
         id: &EndpointId,
         location: Location,

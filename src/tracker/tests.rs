@@ -128,9 +128,9 @@ fn an_early_pod_that_is_listed_elsewhere_must_pass_its_probe_there() {
 #[test]
 fn an_announcement_that_expired_unprobed_leaves_no_trace() {
     let mut tracker = Tracker::default();
-    tracker.expect(&pod(0), Location::default(), at(0)).unwrap();
+    tracker.announce(&pod(0), Location::default(), at(0)).unwrap();
     tracker.observe(&[], at(1));
-    tracker.expect(&pod(0), Location::default(), at(9)).unwrap();
+    tracker.announce(&pod(0), Location::default(), at(9)).unwrap();
     assert_eq!(
         (tracker.state_of(0), tracker.next_deadline(at(9))),
         (EndpointState::Starting, at(10))

@@ -43,7 +43,7 @@ async fn a_request_is_held_until_the_probe_passes_and_its_connection_is_reused()
         for _ in 0..20 {
             text(post(pool.clone(), "/").await).await;
         }
-        assert!(pod.host.accepted() <= before + 1, "only a last probe may connect");
+        assert!(pod.host.accepted() < before + 5, "connections are not reused");
     }
 }
 
@@ -101,4 +101,14 @@ async fn dropping_the_pool_stops_its_probes_and_closes_its_connections() {
     sleep(A_WHILE).await;
     let probes = starting.probes().len();
     throughout(secs(2), "nothing probes", async || starting.probes().len() == probes).await;
+}
+
+#[tokio::test]
+async fn a_post_does_not_reuse_a_connection_that_its_server_may_be_closing() {
+    let (pool, pod) = (PoolBuilder::new().build(), Pod::listening());
+    pool.report([listed(&pod, Ready)]);
+    text(post(pool.clone(), "/").await).await;
+    sleep(millis(1100)).await;
+    text(post(pool.clone(), "/").await).await;
+    assert_eq!(pod.host.accepted(), 2);
 }

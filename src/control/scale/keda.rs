@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::workload::Workload;
 use crate::clock;
 use crate::control::platform::{CallError, ScaledObject};
-use crate::model::{Fault, Moment, Readable, Reason, WorkloadRef};
+use crate::model::{Fault, HumanDuration, Moment, Reason, WorkloadRef};
 
 /// How long KEDA may take from an answer of "inactive" to its write of zero.
 const HOLD: Duration = Duration::from_secs(2);
@@ -125,7 +125,7 @@ fn why_not_asking(
             let limit = limit(polling_interval);
             (limit <= silence).then(|| format!(
                 "no question has come from ScaledObject {name} for {}; check its scalerAddress and the log of KEDA's operator, and restart that if its connection is stuck",
-                Readable(limit)
+                HumanDuration(limit)
             ))
         }
         _ if silence < if has_asked { limit(UNKNOWN_INTERVAL) } else { GRACE } => None,

@@ -1,7 +1,7 @@
 //! The scale loop: asks one service's scaler for its next step, and carries that out.
 
+mod commands;
 mod keda;
-mod orders;
 mod workload;
 
 use std::num::NonZeroU32;
@@ -97,11 +97,11 @@ impl ScaleLoop<'_> {
         let Self { workload, keda, .. } = self;
         workload.learn_of_sleep(now);
         let mut policy = workload.policy()?;
-        let Workload { controller, orders, scaler, .. } = workload;
-        controller.with_spec(|spec| orders.follow(&spec.orders, scaler, now));
+        let Workload { controller, commands, scaler, .. } = workload;
+        controller.with_spec(|spec| commands.follow(&spec.commands, scaler, now));
         let input = workload.input();
         let audit = match policy.by {
-            _ if !input.may_add => None,
+            _ if !input.may_scale_up => None,
             ScaledBy::Wakegate => policy.autoscale.map(|_| Audit::Conflict),
             ScaledBy::Keda { .. } => Some(Audit::Keda),
         };

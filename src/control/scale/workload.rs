@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tracing::instrument;
 
-use super::orders::OrderBook;
+use super::commands::CommandState;
 use crate::clock;
 use crate::control::controller::ServiceController;
 use crate::control::platform::{CallError, EventReason, Health, Leadership, Scale, WorkloadScaler};
-use crate::model::{Fault, Moment, Phase, Readable, ScalePolicy, ScaledBy, WorkloadRef};
+use crate::model::{Fault, HumanDuration, Moment, Phase, ScalePolicy, ScaledBy, WorkloadRef};
 use crate::scaling::{Scaler, ScalerInput};
 
 /// How long dispatch stays suspended while a write of zero is under way.
@@ -25,7 +25,7 @@ pub struct Workload<'a> {
     pub api: &'a dyn WorkloadScaler,
     pub target: WorkloadRef,
     pub scaler: Scaler,
-    pub orders: OrderBook,
+    pub commands: CommandState,
     /// Set while another autoscaler scales it too.
     pub conflict: Option<Fault>,
     pub check_conflict_at: Moment,
@@ -49,7 +49,7 @@ impl<'a> Workload<'a> {
             api,
             target,
             scaler: Scaler::new(api.recorded_restore(), clock::now()),
-            orders: OrderBook::default(),
+            commands: CommandState::default(),
             conflict: None,
             check_conflict_at: Moment::START,
             leadership,
@@ -68,11 +68,11 @@ impl<'a> Workload<'a> {
     pub fn input(&self) -> ScalerInput {
         let mut input = ScalerInput {
             authority: self.leadership.authority(),
-            may_add: self.leadership.may_add(),
+            may_scale_up: self.leadership.may_scale_up(),
             forbids_scale_down: self.scale.scale_down_veto.is_some(),
             ..self.controller.scaler_input()
         };
-        self.orders.add_to(&mut input);
+        self.commands.add_to(&mut input);
         input
     }
 
@@ -126,7 +126,8 @@ impl<'a> Workload<'a> {
             let idlest = self.controller.idlest_pods((former - replicas) as usize);
             self.api.prefer_to_remove(&idlest).await;
         }
-        if self.leadership.authority().is_some() || (replicas > former && self.leadership.may_add())
+        if self.leadership.authority().is_some()
+            || (replicas > former && self.leadership.may_scale_up())
         {
             let written = self.api.write_scale(&self.target, &self.scale, replicas).await;
             if self.wrote(written, replicas, clock::now()) {
@@ -222,7 +223,7 @@ impl<'a> Workload<'a> {
                 phase,
                 fault: faults.into_iter().flatten().next().cloned(),
                 workload_uid: scale.uid.clone(),
-                obeyed: self.orders.obeyed.clone(),
+                obeyed: self.commands.obeyed.clone(),
             };
             status.sleep_at = scaler.sleep_at(policy, input, now);
             status.floor = scaler.replicas().filter(|_| input.forbids_scale_down).unwrap_or(0);
@@ -242,9 +243,9 @@ impl<'a> Workload<'a> {
         let (controller, phase) = (self.controller, self.scaler.phase());
         let counters = &controller.service.counters;
         counters.sleeps.set(phase == Some(Phase::Asleep), now);
-        counters
-            .starts
-            .recall(controller.platform.status.as_ref().and_then(|it| it.recorded_cold_start()));
+        counters.starts.restore_last(
+            controller.platform.status.as_ref().and_then(|it| it.recorded_cold_start()),
+        );
         // A start that was under way before this process began has no known length.
         let is_cold = (former, phase) == (Some(Phase::Asleep), Some(Phase::Waking));
         match counters.starts.progress().0.filter(|_| phase == Some(Phase::Awake)) {
@@ -252,7 +253,7 @@ impl<'a> Workload<'a> {
                 counters.starts.finished(now - began);
                 controller.with_scaler_status(|status| status.undone_wakes = 0);
                 if input.authority.is_some() {
-                    let took = Readable(now - began);
+                    let took = HumanDuration(now - began);
                     controller.record(EventReason::Awake, format!("awake after {took}"));
                 }
             }

@@ -14,7 +14,7 @@ use crate::ctl::flags::{AnnounceFlags, EnableFlags};
 use crate::ctl::session::Session;
 use crate::ctl::terminal;
 use crate::kubernetes::{
-    FRONT_FOR, InstallName, Selector, Stored, call, container_port, workload_api,
+    FRONT_FOR, InstallName, Selector, StoredActivation, call, container_port, workload_api,
 };
 use crate::model::{AUDIENCE, Name, TOKEN_DIRECTORY, TOKEN_FILE, WorkloadRef};
 
@@ -76,7 +76,7 @@ pub async fn announce(session: &Session, flags: &EnableFlags) -> Result<()> {
 }
 
 /// The backend Service and its Activation, given the name of the backend or of its front.
-async fn backend(session: &Session, name: &Name) -> Result<(Service, Option<Stored>)> {
+async fn backend(session: &Session, name: &Name) -> Result<(Service, Option<StoredActivation>)> {
     let named = read_service(session, name).await?;
     let fronted = named.annotations().get(FRONT_FOR).and_then(|it| it.trim().parse().ok());
     let activation = session.find(fronted.as_ref().unwrap_or(name)).await?;

@@ -19,7 +19,7 @@ use crate::ctl::error::{Result, cannot, unable};
 use crate::ctl::session::{self, REACTION_TIMEOUT, Session, list, poll};
 use crate::ctl::terminal::say;
 use crate::kubernetes::{
-    FRONT_FOR, Facts, Selector, SliceFacts, Stored, call, creating, found, patching,
+    FRONT_FOR, Selector, SliceView, StoredActivation, View, call, creating, found, patching,
 };
 use crate::model::{Condition, Name, Reason};
 
@@ -27,7 +27,7 @@ pub async fn apply(session: &Session, plan: &Plan) -> Result<()> {
     let name = &plan.name;
     let existing = session.find(name).await?;
     let wanted = &plan.activation["spec"];
-    let agrees = |it: &Stored| {
+    let agrees = |it: &StoredActivation| {
         it.declared
             .as_ref()
             .is_ok_and(|it| wanted["service"] == *it.service && wanted["front"] == json!(it.front))
@@ -127,10 +127,10 @@ async fn write_backend(
 }
 
 async fn ready_pods(session: &Session, service: &Name) -> Result<BTreeSet<IpAddr>> {
-    let slices = list(&session.api::<EndpointSlice>(), SliceFacts::selector(service)).await;
+    let slices = list(&session.api::<EndpointSlice>(), SliceView::selector(service)).await;
     let slices = slices.map_err(session.failed("list EndpointSlices"))?.into_iter();
     let endpoints =
-        slices.map(SliceFacts::of).filter(|it| !it.is_ours()).flat_map(|it| it.endpoints);
+        slices.map(SliceView::of).filter(|it| !it.is_ours()).flat_map(|it| it.endpoints);
     Ok(endpoints.filter(|it| it.condition == Condition::Ready).map(|it| it.address).collect())
 }
 
@@ -140,12 +140,13 @@ async fn await_status(
     name: &Name,
     wanted: Option<Reason>,
     transient: &[Reason],
-) -> Result<Stored> {
-    let is_in = |activation: &Stored, reasons: &[Reason]| {
+) -> Result<StoredActivation> {
+    let is_in = |activation: &StoredActivation, reasons: &[Reason]| {
         let fault = session::fault(activation);
         fault.is_some_and(|fault| reasons.iter().any(|it| fault.reason == format!("{it:?}")))
     };
-    let is_settled = |it: &Stored| session::ready_condition(it).is_some() && !is_in(it, transient);
+    let is_settled =
+        |it: &StoredActivation| session::ready_condition(it).is_some() && !is_in(it, transient);
     let activation = match session.until(name, REACTION_TIMEOUT, is_settled).await? {
         Some(settled) => settled,
         None => session.activation(name).await?,
@@ -159,7 +160,7 @@ async fn await_status(
     }
 }
 
-fn say_protocols(activation: &Stored) {
+fn say_protocols(activation: &StoredActivation) {
     activation.status.ports.iter().flatten().for_each(|it| say!("{}", protocols::describe(it)));
 }
 

@@ -9,7 +9,7 @@ use super::protocols::DetectedPort;
 use crate::ctl::error::{Result, cannot, unable};
 use crate::ctl::flags::EnableFlags;
 use crate::kubernetes::crd::Activation;
-use crate::kubernetes::{FRONT_FOR, Obstacle, Selector, name_targets};
+use crate::kubernetes::{FRONT_FOR, FrontBlocker, Selector, name_targets};
 use crate::model::{Name, WorkloadRef};
 
 const SUFFIX: &str = "-pods";
@@ -148,5 +148,5 @@ pub fn ports(service: &Service) -> &[ServicePort] {
 fn obstacle(spec: &ServiceSpec) -> Option<String> {
     let mut protocols = spec.ports.iter().flatten().flat_map(|it| &it.protocol);
     let not_tcp = protocols.any(|it| it != "TCP").then(|| "has a UDP or SCTP port".to_owned());
-    Obstacle::of(spec).map(|it| it.to_string()).or(not_tcp)
+    FrontBlocker::of(spec).map(|it| it.to_string()).or(not_tcp)
 }

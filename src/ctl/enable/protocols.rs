@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::ctl::error::{Result, cannot};
 use crate::ctl::session::{Session, list};
 use crate::kubernetes::crd::PortSpec;
-use crate::kubernetes::{Facts, ServiceFacts, container_port, workload_api};
+use crate::kubernetes::{ServiceView, View, container_port, workload_api};
 use crate::model::{Protocol, WorkloadRef};
 
 pub struct DetectedPort {
@@ -29,7 +29,7 @@ pub async fn pod_template(session: &Session, workload: &WorkloadRef) -> Result<O
 
 /// Detects each TCP port's protocol. Hosts, if there are any, lead to the first port.
 pub fn find(service: &Service, pod: Option<&PodSpec>, has_hosts: bool) -> Vec<DetectedPort> {
-    let facts = ServiceFacts::of(service.clone());
+    let facts = ServiceView::of(service.clone());
     let ports = facts.ports.iter().filter(|port| port.is_tcp).zip(&facts.targets).enumerate();
     let findings = ports.map(|(index, (port, (_, target)))| {
         let guess = port.guess(has_hosts && index == 0);

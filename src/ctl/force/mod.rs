@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 
-use self::ownership::{Owned, OwnedPod, Ownership, ScaleTarget};
+use self::ownership::{OwnedPod, OwnedTask, Ownership, ScaleTarget};
 use super::error::{Result, cannot, unable};
 use super::flags::SleepFlags;
 use super::session::{self, Session, poll};
@@ -21,7 +21,7 @@ use super::terminal::say;
 use super::wake_sleep::paused_notice;
 use crate::clock;
 use crate::kubernetes::crd::{FORCING_ANNOTATION, PAUSED_ANNOTATION};
-use crate::kubernetes::{Stored, call, check_scale_down, found, patching};
+use crate::kubernetes::{StoredActivation, call, check_scale_down, found, patching};
 use crate::model::{Name, Timeout};
 
 const MAX_CONCURRENT_DELETES: usize = 32;
@@ -67,9 +67,9 @@ pub async fn force(session: &Session, flags: &SleepFlags) -> Result<()> {
 
 async fn stop(
     session: &Session,
-    activation: &Stored,
+    activation: &StoredActivation,
     ownership: &mut Ownership<'_>,
-    owned: Owned,
+    owned: OwnedTask,
 ) -> Result<()> {
     let mut deleted = HashSet::new();
     delete(session, &owned.pods, &mut deleted).await?;

@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 
 use crate::ctl::error::{Result, cannot, unable};
 use crate::ctl::session::{Session, list};
-use crate::kubernetes::{Selector, Stored, call, found, workload_api};
+use crate::kubernetes::{Selector, StoredActivation, call, found, workload_api};
 use crate::model::{Name, WorkloadRef};
 
 const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -30,7 +30,7 @@ pub struct Ownership<'a> {
 }
 
 /// What a workload owns at one moment.
-pub struct Owned {
+pub struct OwnedTask {
     pub pods: Vec<OwnedPod>,
     /// What would replace the pods: the workload, or the ReplicaSets that it left.
     pub targets: Vec<ScaleTarget>,
@@ -55,7 +55,7 @@ pub struct ScaleTarget {
 impl<'a> Ownership<'a> {
     pub async fn resolve(
         session: &'a Session,
-        activation: &Stored,
+        activation: &StoredActivation,
         workload: &'a WorkloadRef,
     ) -> Result<Self> {
         let api = workload_api(&session.cluster, &session.namespace, workload).await;
@@ -79,7 +79,7 @@ impl<'a> Ownership<'a> {
         self.scale.as_ref()?.spec.as_ref()?.replicas
     }
 
-    pub async fn owned(&mut self) -> Result<Owned> {
+    pub async fn owned(&mut self) -> Result<OwnedTask> {
         let session = self.session;
         let sets = list(&session.api::<ReplicaSet>(), ListParams::default()).await;
         let sets = sets.map_err(session.failed("list ReplicaSets"))?;
@@ -101,7 +101,7 @@ impl<'a> Ownership<'a> {
                 && set.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0))
         };
         let growing: Vec<_> = own_sets.into_iter().filter(wants_pods).collect();
-        Ok(Owned {
+        Ok(OwnedTask {
             pods: pods
                 .iter()
                 .filter(|pod| self.owns_pod(pod, &sets))
@@ -173,7 +173,11 @@ impl<'a> Ownership<'a> {
     }
 
     /// The pods behind the Activation's Service that will go on running, as far as can be seen.
-    pub async fn unowned_pods(&self, activation: &Stored, owned: &Owned) -> Vec<String> {
+    pub async fn unowned_pods(
+        &self,
+        activation: &StoredActivation,
+        owned: &OwnedTask,
+    ) -> Vec<String> {
         let selected = async {
             let name = &activation.declared.as_ref().ok()?.service;
             let service = call(self.session.api::<Service>().get(name)).await.ok()?;

@@ -18,7 +18,7 @@ pub type Quotas = BTreeMap<PodKey, u32>;
 
 /// What the leader knows of one replica's slots.
 #[derive(Debug, Default)]
-pub struct Holder {
+pub struct QuotaHolder {
     pub share: Share,
     pub is_reporting: bool,
     /// The most that it can be using of each pod.
@@ -28,7 +28,7 @@ pub struct Holder {
     stuck_since: Option<Moment>,
 }
 
-impl Holder {
+impl QuotaHolder {
     pub fn reported(&mut self, grant: u64, share: Share, now: Moment) {
         self.unconfirmed.take_if(|awaited| *awaited <= grant);
         if self.unconfirmed.is_none() {
@@ -72,7 +72,7 @@ impl Holder {
 }
 
 /// Returns new quotas for those holders, by index, whose quotas are to change.
-pub fn allocate(holders: &[&mut Holder], now: Moment) -> Vec<(usize, Quotas)> {
+pub fn allocate(holders: &[&mut QuotaHolder], now: Moment) -> Vec<(usize, Quotas)> {
     let Some(limit) = holders.iter().filter_map(|holder| holder.share.limit).min() else {
         return Vec::new();
     };
@@ -101,13 +101,13 @@ pub fn allocate(holders: &[&mut Holder], now: Moment) -> Vec<(usize, Quotas)> {
 
 /// The quotas that are being worked out, and the slots of each pod that are left.
 struct Allocation<'a> {
-    holders: &'a [&'a mut Holder],
+    holders: &'a [&'a mut QuotaHolder],
     quotas: Vec<Quotas>,
     free: BTreeMap<&'a PodKey, i64>,
 }
 
 impl<'a> Allocation<'a> {
-    fn new(holders: &'a [&'a mut Holder], limit: u32) -> Self {
+    fn new(holders: &'a [&'a mut QuotaHolder], limit: u32) -> Self {
         let mut free = BTreeMap::new();
         for key in holders.iter().flat_map(|holder| holder.share.pods.keys()) {
             let used = holders.iter().filter_map(|holder| holder.bound.get(key));

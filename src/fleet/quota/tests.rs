@@ -17,7 +17,7 @@ struct Replica {
 struct World {
     limit: u32,
     replicas: Vec<Replica>,
-    holders: Vec<Holder>,
+    holders: Vec<QuotaHolder>,
     now: Moment,
     grants: u64,
 }
@@ -32,7 +32,7 @@ impl World {
                 .map(|_| Replica { pods: pods.clone(), ..Replica::default() })
                 .collect(),
             holders: (0..replicas)
-                .map(|_| Holder { is_reporting: true, ..Holder::default() })
+                .map(|_| QuotaHolder { is_reporting: true, ..QuotaHolder::default() })
                 .collect(),
             now: Moment::START,
             grants: 0,

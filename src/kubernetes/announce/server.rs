@@ -24,7 +24,7 @@ use crate::kubernetes::client::Cluster;
 use crate::kubernetes::workload::pod;
 use crate::metrics::PROCESS;
 use crate::model::printable;
-use crate::{clock, side_port};
+use crate::{accept_loop, clock};
 
 const MAX_CONNECTIONS: usize = 256;
 /// The deadline for one announcement. By then the slice has long said the same.
@@ -53,7 +53,7 @@ pub async fn serve(
         server.clone().serve_connection(stream, peer, limiter.admits(peer, clock::now()))
     };
     tokio::select! {
-        ended = side_port::serve(listener, MAX_CONNECTIONS, connection) => ended,
+        ended = accept_loop::serve(listener, MAX_CONNECTIONS, connection) => ended,
         () = server.nodes.follow(&server.cluster) => Ok(()),
     }
 }

@@ -4,6 +4,6 @@ mod parse;
 mod spec;
 mod status;
 
-pub use parse::{Declared, Stored};
+pub use parse::{StoredActivation, ValidSpec};
 pub use spec::*;
 pub use status::*;

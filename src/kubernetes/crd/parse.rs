@@ -18,15 +18,15 @@ use super::spec::{
 };
 use super::status::{ActivationStatus, PortSpec};
 use crate::model::{
-    Autoscale, Fault, HostPattern, Name, NoWake, Orders, Policy, ProbePolicy, Reason, ScalePolicy,
-    ScaledBy, ServiceId, Timeout, WorkloadRef,
+    Autoscale, Commands, Fault, HostPattern, Name, NoWake, Policy, ProbePolicy, Reason,
+    ScalePolicy, ScaledBy, ServiceId, Timeout, WorkloadRef,
 };
 use crate::tasks::BoxError;
 
 const WAITING_PAGE_AFTER: Timeout = Timeout::After(Duration::from_secs(2));
 
 /// An Activation as the API server stores it. Its spec may be invalid.
-pub struct Stored {
+pub struct StoredActivation {
     pub id: ServiceId,
     pub uid: Option<String>,
     pub version: Option<String>,
@@ -35,10 +35,10 @@ pub struct Stored {
     pub class: String,
     pub generation: Option<i64>,
     pub is_paused: bool,
-    /// The orders that status does not yet show as carried out.
-    pub orders: Orders,
+    /// The commands that status does not yet show as carried out.
+    pub commands: Commands,
     pub explain: Option<String>,
-    pub declared: Result<Arc<Declared>, Fault>,
+    pub declared: Result<Arc<ValidSpec>, Fault>,
     /// The spec as JSON.
     source: Arc<str>,
     pub status: Arc<ActivationStatus>,
@@ -46,7 +46,7 @@ pub struct Stored {
 
 /// A valid spec, before its Service has been read.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Declared {
+pub struct ValidSpec {
     pub service: Name,
     pub hosts: Vec<HostPattern>,
     pub front: Option<Name>,
@@ -61,7 +61,7 @@ pub struct Declared {
     pub source: Arc<str>,
 }
 
-impl Stored {
+impl StoredActivation {
     pub fn of(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Self> {
         let (namespace, name) = (metadata.namespace?.parse().ok()?, metadata.name?.parse().ok()?);
         let annotations = metadata.annotations.unwrap_or_default();
@@ -80,9 +80,9 @@ impl Stored {
             created: metadata.creation_timestamp,
             generation: metadata.generation,
             is_paused: paused.is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
-            declared: Declared::read(&data["spec"], source.clone()),
+            declared: ValidSpec::read(&data["spec"], source.clone()),
             source,
-            orders: Orders {
+            commands: Commands {
                 wake: open(WAKE_ANNOTATION, &status.observed_wake),
                 sleep: open(SLEEP_ANNOTATION, &status.observed_sleep),
                 is_forcing: annotations.contains_key(FORCING_ANNOTATION),
@@ -98,7 +98,7 @@ impl Stored {
     }
 
     /// The spec with this front and Service, and with the default for each invalid setting.
-    pub fn repair(&self, pairing: Option<(&Name, &Name)>) -> Option<Arc<Declared>> {
+    pub fn repair(&self, pairing: Option<(&Name, &Name)>) -> Option<Arc<ValidSpec>> {
         const SETTINGS: [&str; 5] = ["noWake", "probe", "queue", "timeouts", "waitingPage"];
         let mut spec: Map<String, Value> = serde_json::from_str(&self.source).ok()?;
         if let Some((front, service)) = pairing {
@@ -106,9 +106,9 @@ impl Stored {
         }
         spec.retain(|field, value| {
             let alone = || json!({"service": "a", "front": "b", field: value}).to_string();
-            !SETTINGS.contains(&field.as_str()) || Declared::parse(&alone()).is_some()
+            !SETTINGS.contains(&field.as_str()) || ValidSpec::parse(&alone()).is_some()
         });
-        Declared::parse(&Value::from(spec).to_string())
+        ValidSpec::parse(&Value::from(spec).to_string())
     }
 }
 
@@ -132,7 +132,7 @@ fn above_zero(field: &str, limit: Timeout) -> Result<Timeout, Fault> {
     }
 }
 
-impl Declared {
+impl ValidSpec {
     pub fn parse(source: &str) -> Option<Arc<Self>> {
         Self::read(&serde_json::from_str(source).ok()?, source.into()).ok()
     }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::membership::{LEASE_TIMEOUT, Leases, RENEW_INTERVAL};
 use super::object;
 use crate::clock;
-use crate::fleet::TENURE;
+use crate::fleet::RENEW_DEADLINE;
 use crate::kubernetes::client::{ApiError, call_within, creating};
 use crate::kubernetes::watch::Event;
 use crate::model::{Moment, Name};
@@ -84,7 +84,7 @@ impl Leases {
         self.write(Some(&self.member.pod)).await?;
         // Counted from before the write, so it ends before anyone else can see it as expired.
         if self.seen.lock().coordinator.as_ref() == Some(&self.member.pod) {
-            self.fleet.lead_until(asked + TENURE);
+            self.fleet.lead_until(asked + RENEW_DEADLINE);
         }
         if !led {
             tracing::info!("this replica is now the leader");

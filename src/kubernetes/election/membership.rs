@@ -186,7 +186,7 @@ impl Leases {
             Event::Applied(lease) => seen.put(lease, install),
             Event::Deleted(lease) => seen.retain(|name| *name != lease.name_any()),
             Event::CannotList(error) => tracing::warn!("cannot list Leases: {error}"),
-            Event::InTouch | Event::OutOfTouch => {}
+            Event::Connected | Event::Disconnected => {}
         }
         if seen.leader.as_ref().and_then(|it| object::holder(&it.lease)).as_ref()
             != Some(&self.member.pod)

@@ -6,7 +6,7 @@ use super::entry::Entries;
 use super::front_ports::FrontPorts;
 use super::gc::GarbageCollector;
 use crate::clock;
-use crate::kubernetes::crd::Declared;
+use crate::kubernetes::crd::ValidSpec;
 use crate::kubernetes::front::PortAllocator;
 use crate::kubernetes::hosts::{self, DomainRule};
 use crate::model::{Fault, Name, Reason, ServiceId, WorkloadRef};
@@ -40,7 +40,7 @@ pub fn assign(
         }
     }
     for (id, fault) in changed_faults(entries) {
-        entries.entry(id.clone()).and_modify(|entry| entry.neighbour_fault = fault);
+        entries.entry(id.clone()).and_modify(|entry| entry.conflict_fault = fault);
         changed.push(id);
     }
     changed
@@ -55,7 +55,7 @@ fn changed_faults(entries: &Entries) -> Vec<(ServiceId, Option<Fault>)> {
     {
         scalers.entry((&id.namespace, &target.kind, &target.name)).or_default().push(&id.name);
     }
-    let fault = |id: &ServiceId, declared: &Declared| {
+    let fault = |id: &ServiceId, declared: &ValidSpec| {
         let shared = declared.target().and_then(|target| {
             let all = scalers.get(&(&id.namespace, &target.kind, &target.name))?;
             Some(conflict(all.iter().find(|name| ***name != id.name)?, target))
@@ -64,15 +64,15 @@ fn changed_faults(entries: &Entries) -> Vec<(ServiceId, Option<Fault>)> {
     };
     let found = present()
         .map(|(id, entry)| (id, entry, entry.state.declared.as_ref().and_then(|it| fault(id, it))));
-    let changes = found.filter(|(_, entry, fault)| entry.neighbour_fault != *fault);
+    let changes = found.filter(|(_, entry, fault)| entry.conflict_fault != *fault);
     changes.map(|(id, _, fault)| (id.clone(), fault)).collect()
 }
 
 /// The fault that an edit would bring.
 pub fn fault_of_edit(
     id: &ServiceId,
-    before: &Declared,
-    after: &Declared,
+    before: &ValidSpec,
+    after: &ValidSpec,
     entries: &Entries,
 ) -> Option<Fault> {
     let shared = after.target().filter(|it| Some(*it) != before.target()).and_then(|target| {

@@ -18,14 +18,14 @@ use crate::clock;
 use crate::control::Control;
 use crate::kubernetes::announce::{Announcement, Delivery, Rejection};
 use crate::kubernetes::client::{ApiError, StartError};
-use crate::kubernetes::crd::Stored;
+use crate::kubernetes::crd::StoredActivation;
 use crate::kubernetes::front::{FrontLimits, FrontListeners};
 use crate::kubernetes::hosts::DomainRule;
 use crate::kubernetes::install::{Install, Listing};
 use crate::kubernetes::watch::Event;
 use crate::model::{EndpointId, Moment, ServiceId};
 use crate::proxy::Listeners;
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 const BATCH: usize = 256;
 /// How soon a front that found no port, or could not listen on one, is tried again.
@@ -43,9 +43,9 @@ pub struct Controller {
     sources: Sources,
     inputs: mpsc::Receiver<Input>,
     /// What a list of Activations has brought so far.
-    listing: Vec<Stored>,
+    listing: Vec<StoredActivation>,
     /// Started after the first list of Activations, which says what to cache.
-    cache_watches: Option<[Owned; 2]>,
+    cache_watches: Option<[OwnedTask; 2]>,
     entries: Entries,
     cache: Cache,
     gc: GarbageCollector,
@@ -133,8 +133,8 @@ impl Controller {
                 changed
             }
             Input::Slice(Update::Watched(event)) => {
-                if matches!(event, Event::InTouch | Event::OutOfTouch) {
-                    self.control.set_stale(matches!(event, Event::OutOfTouch));
+                if matches!(event, Event::Connected | Event::Disconnected) {
+                    self.control.set_stale(matches!(event, Event::Disconnected));
                 }
                 self.cache.slices.apply(event)
             }
@@ -168,7 +168,7 @@ impl Controller {
         }
     }
 
-    fn handle_activation(&mut self, event: Event<Box<Stored>>) -> Result<(), StartError> {
+    fn handle_activation(&mut self, event: Event<Box<StoredActivation>>) -> Result<(), StartError> {
         match event {
             Event::ListBegan => self.listing.clear(),
             Event::Listed(stored) => self.listing.push(*stored),
@@ -183,7 +183,7 @@ impl Controller {
             }
             Event::Applied(stored) => self.apply(stored),
             Event::Deleted(stored) => self.delete(&stored.id),
-            Event::InTouch | Event::OutOfTouch => {}
+            Event::Connected | Event::Disconnected => {}
             Event::CannotList(ApiError::Transport(cause)) => {
                 let url = self.sources.install.cluster.url.clone();
                 tracing::warn!("not ready yet: {}", StartError::Unreachable { url, cause });
@@ -194,7 +194,7 @@ impl Controller {
         Ok(())
     }
 
-    fn apply(&mut self, stored: Box<Stored>) {
+    fn apply(&mut self, stored: Box<StoredActivation>) {
         let id = stored.id.clone();
         if stored.class != *self.sources.install.class {
             return self.delete(&id);
@@ -340,7 +340,7 @@ fn accept(announcement: &Announcement, entries: &Entries) -> Result<(), Rejectio
         let location = entry.state.backend_view().and_then(|it| announcement.location_in(it));
         if let Some(((controller, _), location)) = entry.served.as_ref().zip(location) {
             let taken = |_| Rejection::ForeignAddress(announcement.address);
-            controller.expect(&id, location).map_err(taken)?;
+            controller.announce(&id, location).map_err(taken)?;
             outcome = Ok(());
         }
     }

@@ -12,14 +12,14 @@ use super::sources::{Cache, Sources};
 use super::state::ActivationState;
 use crate::clock;
 use crate::control::{Control, ServiceController};
-use crate::kubernetes::crd::{ActivationStatus, Stored};
+use crate::kubernetes::crd::{ActivationStatus, StoredActivation};
 use crate::kubernetes::front::{FrontListeners, ServiceReconciler};
 use crate::kubernetes::hosts::{HeldHosts, HostClaim};
 use crate::kubernetes::platform;
 use crate::kubernetes::service::{Renames, ServiceName};
 use crate::kubernetes::status::StatusWriter;
 use crate::model::{Fault, HostPattern, Name, Port, ServiceId, ServiceSpec};
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 pub type Entries = BTreeMap<ServiceId, Box<Entry>>;
 
@@ -33,15 +33,15 @@ pub struct Entry {
     /// The hosts that it asks for.
     hosts: Box<[HostPattern]>,
     pub held: HeldHosts,
-    pub neighbour_fault: Option<Fault>,
+    pub conflict_fault: Option<Fault>,
     pub served: Option<(Arc<ServiceController>, Port)>,
     pub status: Arc<StatusWriter>,
     pub services: Arc<ServiceReconciler>,
-    _reconcilers: Owned,
+    _reconcilers: OwnedTask,
 }
 
 impl Entry {
-    pub fn new(stored: Box<Stored>, sources: &Sources, omits_target_ref: bool) -> Self {
+    pub fn new(stored: Box<StoredActivation>, sources: &Sources, omits_target_ref: bool) -> Self {
         let install = sources.install.clone();
         let status = StatusWriter::new(install.clone(), stored.id.clone(), stored.uid.clone());
         let services = Arc::new(ServiceReconciler::new(status.clone(), omits_target_ref));
@@ -63,7 +63,7 @@ impl Entry {
             front_ports: FrontPorts::default(),
             cached: Vec::new(),
             held: HeldHosts::default(),
-            neighbour_fault: None,
+            conflict_fault: None,
             served: None,
             status,
             services,
@@ -74,7 +74,7 @@ impl Entry {
     }
 
     /// Takes a new version. Returns whether hosts and front ports have to be assigned again.
-    pub fn update(&mut self, stored: Box<Stored>) -> bool {
+    pub fn update(&mut self, stored: Box<StoredActivation>) -> bool {
         let former = std::mem::replace(&mut self.state.stored, stored);
         self.read_status(&former.status);
         let is_retargeted = former.declared.as_ref().ok().map(|it| it.target())
@@ -152,7 +152,7 @@ impl Entry {
     }
 
     pub fn host_claim(&self) -> HostClaim<'_> {
-        let Stored { id, status, .. } = &*self.state.stored;
+        let StoredActivation { id, status, .. } = &*self.state.stored;
         HostClaim { id, hosts: &self.hosts, recorded: status.hosts.as_deref().unwrap_or_default() }
     }
 
@@ -187,7 +187,7 @@ impl Entry {
                 paused: state.stored.is_paused && !state.is_terminating,
                 no_wake: declared.no_wake.clone(),
                 wake_with: declared.wake_with.clone(),
-                orders: state.stored.orders.clone(),
+                commands: state.stored.commands.clone(),
             };
             let controller = match self.served.take() {
                 Some((controller, _)) => {

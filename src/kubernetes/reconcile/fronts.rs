@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::sources::Cache;
 use super::state::ActivationState;
-use crate::kubernetes::crd::Declared;
+use crate::kubernetes::crd::ValidSpec;
 use crate::kubernetes::front::check_front;
 use crate::kubernetes::install::Listing;
 use crate::kubernetes::service::{Manager, ServiceView, SliceView};
@@ -91,7 +91,7 @@ impl Fronts {
         &self,
         state: &ActivationState,
         name: &Name,
-        spec: Option<&Declared>,
+        spec: Option<&ValidSpec>,
         cache: &Cache,
     ) -> Option<ObservedFront> {
         let service = state.service(name);

@@ -13,14 +13,14 @@ use super::state::ActivationState;
 use crate::clock;
 use crate::control::CallError;
 use crate::kubernetes::client::call;
-use crate::kubernetes::crd::Stored;
+use crate::kubernetes::crd::StoredActivation;
 use crate::kubernetes::front::{FrontListeners, START_WAIT, leave};
 use crate::kubernetes::install::Install;
 use crate::kubernetes::queue::{Retry, retry};
 use crate::kubernetes::service::{LeaveRecord, Record, ServiceName, ServiceView};
 use crate::kubernetes::watch::Event;
 use crate::model::{Backoff, ServiceId};
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 const BACKOFF: Backoff = Backoff::millis(250, 60_000);
 
@@ -40,7 +40,7 @@ struct Holder {
     record: Arc<LeaveRecord>,
     /// A front that has a selector again, so that callers already go past wakegate.
     is_bypassed: bool,
-    task: Option<Owned>,
+    task: Option<OwnedTask>,
 }
 
 impl GarbageCollector {
@@ -76,7 +76,7 @@ impl GarbageCollector {
                 (record.service_name(), Some(&record.view))
             }
             Event::Deleted(record) => (record.service_name(), None),
-            Event::InTouch | Event::OutOfTouch | Event::CannotList(_) => return Vec::new(),
+            Event::Connected | Event::Disconnected | Event::CannotList(_) => return Vec::new(),
         };
         let Some(service) = service else { return Vec::new() };
         self.unlisted.remove(&service);
@@ -96,7 +96,7 @@ impl GarbageCollector {
         service: ServiceName,
         view: &ServiceView,
         record: &Arc<LeaveRecord>,
-        task: Option<Owned>,
+        task: Option<OwnedTask>,
     ) -> ServiceId {
         let id = activation_of(&service, record);
         let is_bypassed = record.backend.is_some() && view.selector.is_some();
@@ -184,6 +184,6 @@ async fn is_still_needed(
 ) -> Result<bool, CallError> {
     let _permit = install.queue.permit().await;
     let api = install.cluster.activations(Some(&service.namespace));
-    let stored = call(api.get_opt(&record.activation)).await?.and_then(Stored::of);
+    let stored = call(api.get_opt(&record.activation)).await?.and_then(StoredActivation::of);
     Ok(stored.is_some_and(|it| it.class == *install.class && it.needs_record_on(&service.name)))
 }

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use super::fronts::Fronts;
 use super::sources::{Cache, Sources};
 use super::state::ActivationState;
-use crate::kubernetes::crd::{Declared, LastGood, Stored};
+use crate::kubernetes::crd::{LastGood, StoredActivation, ValidSpec};
 use crate::model::{Fault, WorkloadRef};
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 #[derive(Default)]
 pub struct Specs {
     /// The last good spec, with its generation.
-    good: Option<(i64, Arc<Declared>)>,
+    good: Option<(i64, Arc<ValidSpec>)>,
     /// A reconstruction of it, used while none is stored.
-    recovered: Option<Arc<Declared>>,
+    recovered: Option<Arc<ValidSpec>>,
     workload: Option<WorkloadCheck>,
     pub verdict: Verdict,
 }
@@ -35,7 +35,7 @@ pub enum Verdict {
 struct WorkloadCheck {
     target: WorkloadRef,
     outcome: Option<Result<(), Fault>>,
-    _task: Owned,
+    _task: OwnedTask,
 }
 
 /// How much of a spec's traffic a fault costs.
@@ -51,7 +51,7 @@ pub struct Choice {
     verdict: Verdict,
     /// Whether the latest spec leads to pods.
     has_backend: bool,
-    recovered: Option<Arc<Declared>>,
+    recovered: Option<Arc<ValidSpec>>,
     /// The workload to read before the latest spec may be served.
     workload: Option<WorkloadRef>,
 }
@@ -60,7 +60,7 @@ impl Specs {
     /// Takes the stored spec if it is later than the one known here.
     pub fn restore(&mut self, stored: &LastGood) {
         if self.good.as_ref().is_none_or(|(generation, _)| *generation < stored.generation)
-            && let Some(declared) = Declared::parse(&stored.spec)
+            && let Some(declared) = ValidSpec::parse(&stored.spec)
         {
             self.good = Some((stored.generation, declared));
         }
@@ -71,7 +71,7 @@ impl Specs {
         Some(LastGood { generation: *generation, spec: declared.source.to_string() })
     }
 
-    pub fn fallback(&self) -> Option<&Arc<Declared>> {
+    pub fn fallback(&self) -> Option<&Arc<ValidSpec>> {
         self.good.as_ref().map(|(_, declared)| declared).or(self.recovered.as_ref())
     }
 
@@ -85,9 +85,9 @@ impl Specs {
     pub fn adopt(
         &mut self,
         choice: Choice,
-        stored: &Stored,
+        stored: &StoredActivation,
         sources: &Sources,
-    ) -> Option<Arc<Declared>> {
+    ) -> Option<Arc<ValidSpec>> {
         let Choice { verdict, has_backend, recovered, workload } = choice;
         let running = self.workload.take().filter(|it| Some(&it.target) == workload.as_ref());
         self.workload = running.or_else(|| {
@@ -113,7 +113,7 @@ impl Specs {
         state: &ActivationState,
         fronts: &Fronts,
         cache: &Cache,
-        fault_of_edit: impl Fn(&Declared, &Declared) -> Option<Fault>,
+        fault_of_edit: impl Fn(&ValidSpec, &ValidSpec) -> Option<Fault>,
     ) -> Choice {
         let good = self.good.as_ref().map(|(_, declared)| declared);
         let mut choice =
@@ -165,7 +165,7 @@ impl Specs {
 
 /// The worst fault that a spec's Services show. `None` until they have been read.
 fn assess(
-    spec: &Declared,
+    spec: &ValidSpec,
     state: &ActivationState,
     fronts: &Fronts,
     cache: &Cache,
@@ -183,7 +183,7 @@ fn assess(
 }
 
 /// Reconstructs the spec that was served, if an older release or CRD did not store it.
-fn recover(state: &ActivationState, fronts: &Fronts) -> Option<Arc<Declared>> {
+fn recover(state: &ActivationState, fronts: &Fronts) -> Option<Arc<ValidSpec>> {
     let front = state
         .recorded_front()
         .and_then(|front| fronts.recorded.iter().find(|it| it.name == front.name));

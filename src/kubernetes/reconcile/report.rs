@@ -28,8 +28,8 @@ pub fn report(entry: &Entry) {
     let refusal = entry.refusal();
     let backend_fault = state.backend.as_ref().and_then(|backend| backend.fault.as_ref());
     let front_fault = fronts.fault(state, entry.front_ports.shortage.as_ref());
-    let neighbour_fault = entry.neighbour_fault.as_ref();
-    let shares_workload = neighbour_fault.is_some_and(|it| it.reason == Reason::ScalerConflict);
+    let conflict_fault = entry.conflict_fault.as_ref();
+    let shares_workload = conflict_fault.is_some_and(|it| it.reason == Reason::ScalerConflict);
     // The callers of a front that an edit names still go past wakegate.
     let awaits_adoption = refusal.is_some_and(|it| it.reason == Reason::FrontNotAdoptable);
     let fault = refusal.or(backend_fault).or(entry.held.conflict.as_ref());
@@ -47,10 +47,10 @@ pub fn report(entry: &Entry) {
         former_fronts: fronts.former(state).cloned().collect(),
         bypassed_front: fronts.bypassed(state).cloned(),
         last_good: entry.specs.to_store(),
-        fault: fault.or(front_fault.as_ref()).or(neighbour_fault).cloned(),
+        fault: fault.or(front_fault.as_ref()).or(conflict_fault).cloned(),
     });
     if in_charge_since != status.in_charge_since() {
-        entry.served.iter().for_each(|(controller, _)| controller.nudge());
+        entry.served.iter().for_each(|(controller, _)| controller.notify_scaler());
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 use crate::control::CallError;
 use crate::kubernetes::client::call;
-use crate::kubernetes::crd::Stored;
+use crate::kubernetes::crd::StoredActivation;
 use crate::kubernetes::install::Install;
 use crate::kubernetes::queue::Retry;
 use crate::kubernetes::service::{Record, ServiceName, ServiceView, SliceView, View};
@@ -22,12 +22,12 @@ use crate::kubernetes::watch::{Event, LookupId, Store, Watched, Watcher, deliver
 use crate::kubernetes::workload::scale;
 use crate::metrics;
 use crate::model::{Backoff, Fault, ServiceId, WorkloadRef};
-use crate::tasks::{Owned, Tasks};
+use crate::tasks::{OwnedTask, Tasks};
 
 const BACKOFF: Backoff = Backoff::millis(200, 10_000);
 
 pub enum Input {
-    Activation(Event<Box<Stored>>),
+    Activation(Event<Box<StoredActivation>>),
     Service(Update<ServiceView>),
     Slice(Update<SliceView>),
     Workload(ServiceId, Box<WorkloadRef>, Result<(), Fault>),
@@ -48,15 +48,17 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn watch_activations(&self) -> Owned {
+    pub fn watch_activations(&self) -> OwnedTask {
         let cluster = &self.install.cluster;
         let api = cluster.activations(cluster.namespace.as_ref());
         self.watch(api, metrics::Watched::Activations, |event| {
-            event.filter_map(|object| Stored::of(object).map(Box::new)).map(Input::Activation)
+            event
+                .filter_map(|object| StoredActivation::of(object).map(Box::new))
+                .map(Input::Activation)
         })
     }
 
-    pub fn watch_services_and_slices(&self) -> [Owned; 2] {
+    pub fn watch_services_and_slices(&self) -> [OwnedTask; 2] {
         let cluster = &self.install.cluster;
         let (namespace, last_event) = (cluster.namespace.as_ref(), self.last_slice_event.clone());
         [
@@ -85,7 +87,7 @@ impl Sources {
         api: Api<K>,
         what: metrics::Watched,
         convert: impl Fn(Event<K>) -> Option<Input> + Send + Sync + 'static,
-    ) -> Owned {
+    ) -> OwnedTask {
         let inputs = self.inputs.clone();
         let send = move |event| deliver(inputs.clone(), convert(event));
         self.tasks.spawn_owned("watch", Watcher::new(api, what, send).run())
@@ -94,13 +96,13 @@ impl Sources {
     /// Looks up slices as recent as the watch's last event, since the watch brings the rest. The
     /// API server has those in its cache; for newer ones it may have to read all the namespace's
     /// slices.
-    fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> Owned {
+    fn look_up_slices(&self, service: &ServiceName, id: LookupId) -> OwnedTask {
         let version = self.last_slice_event.lock().clone();
         self.look_up(service, id, version, Input::Slice)
     }
 
     /// Reads a workload's count and reports each outcome, until it succeeds or is dropped.
-    pub fn check_workload(&self, id: &ServiceId, target: &WorkloadRef) -> Owned {
+    pub fn check_workload(&self, id: &ServiceId, target: &WorkloadRef) -> OwnedTask {
         let (Self { install, inputs, .. }, id, target) = (self.clone(), id.clone(), target.clone());
         self.tasks.spawn_owned("look-up", async move {
             let report = |outcome| {
@@ -127,7 +129,7 @@ impl Sources {
         id: LookupId,
         not_older_than: Option<String>,
         wrap: fn(Update<T>) -> Input,
-    ) -> Owned {
+    ) -> OwnedTask {
         let (Self { install, inputs, .. }, service) = (self.clone(), service.clone());
         self.tasks.spawn_owned("look-up", async move {
             let ServiceName { namespace, name } = &service;

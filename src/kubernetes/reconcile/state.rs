@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::sources::Cache;
-use crate::kubernetes::crd::{Declared, Stored};
+use crate::kubernetes::crd::{StoredActivation, ValidSpec};
 use crate::kubernetes::install::{Install, Ownership};
 use crate::kubernetes::service::{ChosenPorts, Renames, ServiceName, ServiceView, ports};
 use crate::model::{Fault, Name, Port, Reason};
 
 pub struct ActivationState {
     pub install: Arc<Install>,
-    pub stored: Box<Stored>,
+    pub stored: Box<StoredActivation>,
     /// The spec that is served, which may be older than the stored one.
-    pub declared: Option<Arc<Declared>>,
+    pub declared: Option<Arc<ValidSpec>>,
     /// Absent until the Service has been read.
     pub backend: Option<Backend>,
     pub renames: Renames,
@@ -54,7 +54,7 @@ impl ActivationState {
     }
 
     /// What a spec finds in the Service that it names. `None` until that has been read.
-    pub fn resolve(&self, spec: &Declared, cache: &Cache) -> Option<Backend> {
+    pub fn resolve(&self, spec: &ValidSpec, cache: &Cache) -> Option<Backend> {
         let name = self.service(&spec.service);
         let (service, slices) = cache.services.get(&name).zip(cache.slices.get(&name))?;
         let view = service.views().next().cloned();

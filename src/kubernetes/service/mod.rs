@@ -6,7 +6,7 @@ mod renames;
 pub mod selector;
 mod view;
 
-pub use obstacle::Obstacle;
+pub use obstacle::FrontBlocker;
 pub use ports::ChosenPorts;
 pub use renames::Renames;
 pub use selector::Selector;

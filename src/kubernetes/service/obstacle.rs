@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ServiceSpec;
 
 /// Something that would lose traffic, or change where it goes, if the Service led to wakegate.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Obstacle {
+pub enum FrontBlocker {
     #[error("is of type ExternalName; make it a ClusterIP Service")]
     ExternalName,
     #[error("is headless, so it cannot lead to wakegate's ports; give it a cluster IP")]
@@ -21,7 +21,7 @@ pub enum Obstacle {
     DualStack,
 }
 
-impl Obstacle {
+impl FrontBlocker {
     pub fn of(spec: &ServiceSpec) -> Option<Self> {
         let is = |field: &Option<String>, value| field.as_deref() == Some(value);
         let is_local = is(&spec.external_traffic_policy, "Local")

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::renames::Renames;
 use super::view::{ServicePort, ServiceView};
-use crate::kubernetes::crd::Declared;
+use crate::kubernetes::crd::ValidSpec;
 use crate::model::{Fault, Port, Protocol, Reason};
 
 pub struct ChosenPorts {
@@ -16,7 +16,7 @@ pub struct ChosenPorts {
 }
 
 pub fn choose(
-    declared: &Declared,
+    declared: &ValidSpec,
     service: &ServiceView,
     renames: &Renames,
 ) -> Result<ChosenPorts, Fault> {

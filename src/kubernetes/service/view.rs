@@ -14,7 +14,7 @@ use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::obstacle::Obstacle;
+use super::obstacle::FrontBlocker;
 use super::selector::Selector;
 use crate::model::{Condition, EndpointId, EndpointReport, Name, PodRef, PortName, WorkloadRef};
 
@@ -107,7 +107,7 @@ impl<T: View> Record<T> {
 pub struct ServiceView {
     pub uid: Option<String>,
     pub ports: Vec<ServicePort>,
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<FrontBlocker>,
     /// Some port's `targetPort` is a number.
     pub has_numeric_target: bool,
     pub selector: Option<Selector>,
@@ -164,7 +164,7 @@ impl View for ServiceView {
         Self {
             uid: service.metadata.uid,
             ports: ports.collect(),
-            obstacle: Obstacle::of(&spec),
+            obstacle: FrontBlocker::of(&spec),
             has_numeric_target: all.iter().any(|it| matches!(target(it), IntOrString::Int(_))),
             targets: targeted.map(|port| (name(port), target(port))).collect(),
             selector,

@@ -9,7 +9,7 @@ use crate::clock;
 use crate::control::ServiceController;
 use crate::kubernetes::crd::{Activity, Explanation, PodNote, RequestNote};
 use crate::kubernetes::install::Install;
-use crate::model::{EndpointState, Moment, Readable, RequestSample};
+use crate::model::{EndpointState, HumanDuration, Moment, RequestSample};
 
 /// The least time between two writes that change only the activity.
 pub const SPACING: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub fn current(controller: &ServiceController, stored: Option<&Activity>) -> Act
     let is_later =
         |seen: &Time| recorded.as_ref().is_none_or(|it| seen.0.as_second() > it.0.as_second() + 1);
     let last_cold_start =
-        controller.service.counters.starts.progress().1.map(|it| Readable(it).to_string());
+        controller.service.counters.starts.progress().1.map(|it| HumanDuration(it).to_string());
     Activity {
         pods: count(EndpointState::Ready) + count(EndpointState::Early),
         starting: count(EndpointState::Starting),
@@ -64,7 +64,7 @@ pub async fn explain(
     };
     let mut samples = controller.service.sampler.samples();
     if let Some(fleet) = install.fleet() {
-        samples = samples.merge(fleet.samples_elsewhere(&controller.service.id).await);
+        samples = samples.merge(fleet.peer_samples(&controller.service.id).await);
     }
     let note = |it: RequestSample| RequestNote {
         method: it.method,

@@ -18,7 +18,7 @@ use crate::clock;
 use crate::control::{EventReason, Health, ServiceController, StatusSink};
 use crate::kubernetes::client::{ApiError, call, patching};
 use crate::kubernetes::crd::{
-    ActivationStatus, Activity, Explanation, FrontStatus, LastGood, PortSpec, Stored,
+    ActivationStatus, Activity, Explanation, FrontStatus, LastGood, PortSpec, StoredActivation,
 };
 use crate::kubernetes::install::{Install, Ownership};
 use crate::kubernetes::queue::{Reconciler, Requeue, Retry};
@@ -81,7 +81,7 @@ impl StatusWriter {
         Arc::new(Self { install, id, state: Mutex::default(), changed: Notify::new(), events })
     }
 
-    pub fn set_stored(&self, stored: &Stored) {
+    pub fn set_stored(&self, stored: &StoredActivation) {
         let is_theirs =
             |status: &ActivationStatus| self.install.ownership(status) == Ownership::Theirs;
         self.update(|state| {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::watcher::Event;
 use crate::kubernetes::service::{Record, ServiceName};
 use crate::model::Name;
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 /// Tells a look-up's answer from that of an earlier one for the same Service.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,7 +45,7 @@ struct Cached<T> {
 }
 
 struct Loading {
-    lookup: Option<(LookupId, Owned)>,
+    lookup: Option<(LookupId, OwnedTask)>,
     seen_in_watch: HashSet<Box<str>>,
 }
 
@@ -89,7 +89,7 @@ impl<T: PartialEq> Store<T> {
     }
 
     /// Starts to cache a Service's objects. Calls `look_up` unless the first list is still to come.
-    pub fn want(&mut self, service: &ServiceName, look_up: impl FnOnce(LookupId) -> Owned) {
+    pub fn want(&mut self, service: &ServiceName, look_up: impl FnOnce(LookupId) -> OwnedTask) {
         self.last_lookup.0 += 1;
         let has_begun = self.has_listed || self.listing.is_some();
         let lookup = has_begun.then(|| (self.last_lookup, look_up(self.last_lookup)));
@@ -151,7 +151,7 @@ impl<T: PartialEq> Store<T> {
             }
             Event::Applied(record) => self.put(record, &mut changed),
             Event::Deleted(it) => self.remove(&it.namespace, &it.name, &mut changed),
-            Event::InTouch | Event::OutOfTouch | Event::CannotList(_) => {}
+            Event::Connected | Event::Disconnected | Event::CannotList(_) => {}
         }
         changed
     }
@@ -245,7 +245,7 @@ mod tests {
     }
 
     fn want(store: &mut Store<u32>, name: &'static str) -> LookupId {
-        store.want(&service(name), |_| Owned::new(tokio::spawn(async {})));
+        store.want(&service(name), |_| OwnedTask::new(tokio::spawn(async {})));
         store.last_lookup
     }
 

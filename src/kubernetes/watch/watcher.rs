@@ -35,8 +35,8 @@ pub enum Event<T> {
     ListDone,
     Applied(T),
     Deleted(T),
-    InTouch,
-    OutOfTouch,
+    Connected,
+    Disconnected,
     /// The first list has failed, and will be tried again.
     CannotList(ApiError),
 }
@@ -53,8 +53,8 @@ impl<T> Event<T> {
             Self::ListDone => Event::ListDone,
             Self::Applied(object) => Event::Applied(convert(object)?),
             Self::Deleted(object) => Event::Deleted(convert(object)?),
-            Self::InTouch => Event::InTouch,
-            Self::OutOfTouch => Event::OutOfTouch,
+            Self::Connected => Event::Connected,
+            Self::Disconnected => Event::Disconnected,
             Self::CannotList(error) => Event::CannotList(error),
         })
     }
@@ -106,7 +106,7 @@ impl<K: Watched, S: Fn(Event<K>) -> F, F: Future<Output = ()>> Watcher<K, S> {
                     self.what.plural()
                 );
             }
-            (self.send)(if has_listed { Event::OutOfTouch } else { Event::CannotList(error) })
+            (self.send)(if has_listed { Event::Disconnected } else { Event::CannotList(error) })
                 .await;
             tokio::time::sleep(RETRY.jittered(failures)).await;
         }
@@ -136,7 +136,7 @@ impl<K: Watched, S: Fn(Event<K>) -> F, F: Future<Output = ()>> Watcher<K, S> {
         };
         let events = call(self.api.watch(&params, version)).await?;
         PROCESS.watch(self.what).set(true);
-        (self.send)(Event::InTouch).await;
+        (self.send)(Event::Connected).await;
         read_events(events, seconds, version, &self.send).await
     }
 }

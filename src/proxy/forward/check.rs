@@ -7,13 +7,13 @@ use http::{HeaderValue, Method, Version};
 use super::local_reply::LocalReply;
 use super::websocket;
 use crate::proxy::headers::{self, HeadSize};
-use crate::proxy::upstream::Spelling;
+use crate::proxy::upstream::RawHead;
 
 /// Returns the host that the request names.
 pub fn check<'a>(
     head: &'a Parts,
     size: HeadSize,
-    spelling: Option<&Spelling>,
+    raw_head: Option<&RawHead>,
 ) -> Result<&'a [u8], LocalReply> {
     let bad = |cause| Err(LocalReply::BadRequest(cause));
     if head.version == Version::HTTP_2 && !size.is_within_limits() {
@@ -30,7 +30,7 @@ pub fn check<'a>(
         if codings.next().is_some() || !headers::is_chunked(coding) {
             return bad("the only transfer coding supported is chunked");
         }
-        if spelling.is_none_or(|it| it.names.speller().find(b"content-length").is_some()) {
+        if raw_head.is_none_or(|it| it.names.speller().find(b"content-length").is_some()) {
             return bad("the request has both Content-Length and Transfer-Encoding");
         }
     }

@@ -6,7 +6,7 @@ use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, REFRESH, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
 
-use super::local_reply::{Dialect, LocalReply};
+use super::local_reply::{LocalReply, ReplyFormat};
 use super::response_body::ResponseBody;
 use crate::clock;
 use crate::pool::Service;
@@ -68,7 +68,8 @@ fn waiting_page(service: &Service, page: &str) -> Response<ResponseBody> {
         .replace("{{elapsed_ms}}", &elapsed.as_millis().to_string())
         .replace("{{expected_ms}}", &expected.unwrap_or_default().as_millis().to_string());
     LocalReply::Waking.count(service);
-    let mut response = LocalReply::Waking.respond(Dialect::Http).map(|_| ResponseBody::text(page));
+    let mut response =
+        LocalReply::Waking.respond(ReplyFormat::Http).map(|_| ResponseBody::text(page));
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));

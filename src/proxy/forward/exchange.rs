@@ -15,7 +15,7 @@ use http::{HeaderValue, Method, Response, Version};
 use super::direct_response::DirectResponse;
 use super::hold::{Hold, HoldTerms};
 use super::in_flight::{InFlight, sample};
-use super::local_reply::{Dialect, LocalReply};
+use super::local_reply::{LocalReply, ReplyFormat};
 use super::relay::relay;
 use super::response_body::ResponseBody;
 use super::websocket;
@@ -99,7 +99,7 @@ impl Exchange {
         &mut self,
         on_interim: OnInterim<'_>,
     ) -> Result<(Box<UpstreamResponse>, Slot), LocalReply> {
-        if !headers::add_pass(&mut self.request.head.headers, &self.active.service.mark) {
+        if !headers::add_loop_header(&mut self.request.head.headers, &self.active.service.loop_id) {
             return Err(LocalReply::Loop);
         }
         let mut now = self.hold.arrived;
@@ -164,7 +164,7 @@ impl Exchange {
                     }
                     None => {
                         reply.count(&active.service);
-                        reply.respond(Dialect::of(&request.head.headers))
+                        reply.respond(ReplyFormat::of(&request.head.headers))
                     }
                 };
                 open.answered(response.status(), response.headers());
@@ -210,9 +210,9 @@ impl Exchange {
             let long_at = worker.timers.once_past(now + limits::LONG_REQUEST, || {
                 self.active.list_as_open(|| sample(&request.head, self.hold.arrived));
             });
-            timer
-                .poll_movable(cx, late_at.min(cut_at).min(long_at))
-                .map(|()| Err(if late_at <= cut_at { Failure::Late } else { Failure::Departed }))
+            timer.poll_movable(cx, late_at.min(cut_at).min(long_at)).map(|()| {
+                Err(if late_at <= cut_at { Failure::Timeout } else { Failure::EndpointRemoved })
+            })
         })
         .await
     }
@@ -234,10 +234,10 @@ impl Exchange {
         self.hold.read_deadline(&self.request.head.headers);
         let can_replay = self.request.body.as_ref().is_none_or(RequestBody::rewind);
         match failure {
-            Failure::Late => return Err(LocalReply::ResponseTimeout),
+            Failure::Timeout => return Err(LocalReply::ResponseTimeout),
             Failure::Shed => return Err(LocalReply::OverBudget),
             Failure::HeadTooLarge => return Err(LocalReply::HeadTooLargeForPod),
-            Failure::Garbled(_) => {
+            Failure::InvalidResponse(_) => {
                 return Err(LocalReply::UpstreamFailed("the service sent an invalid response"));
             }
             Failure::Dial(DialError::OutOfSockets(_)) => {
@@ -260,7 +260,7 @@ impl Exchange {
         let is_stream = body.length().is_none();
         let has_stalled = body.awaits_caller()
             && match failure {
-                Failure::Late => !is_stream || self.request.head.version < Version::HTTP_2,
+                Failure::Timeout => !is_stream || self.request.head.version < Version::HTTP_2,
                 Failure::Lost { is_silent: false, .. } => {
                     !is_stream && body.last_read().max(began) + STALLED_BODY <= clock::now()
                 }

@@ -15,6 +15,7 @@ use crate::model::{Moment, Timeout};
 use crate::pool::{ActiveRequest, Preference, Route, Slot, Waiter};
 use crate::proxy::connection::OpenRequest;
 use crate::proxy::headers::HeadSize;
+use crate::proxy::limits::STREAM_WINDOW;
 use crate::proxy::request_body::RequestBody;
 use crate::proxy::timer::TICK;
 use crate::proxy::upstream::{ConnectionPool, UpstreamRequest};
@@ -49,7 +50,7 @@ impl<'a> HoldTerms<'a> {
         Self { body: None, bytes: OVERHEAD_BYTES, max_wait: Timeout::Never };
 
     pub fn of(request: &'a UpstreamRequest, direct_response: Option<DirectResponse>) -> Self {
-        let body = request.body.as_ref().map_or(0, RequestBody::memory);
+        let body = request.body.as_ref().map_or(0, RequestBody::memory).min(STREAM_WINDOW.into());
         let bytes = OVERHEAD_BYTES + HeadSize::of(&request.head).memory() + body;
         let max_wait = direct_response.map_or(Timeout::Never, |it| Timeout::After(it.after()));
         Self { body: request.body.as_ref(), bytes, max_wait }

@@ -34,12 +34,12 @@ pub enum LocalReply {
 
 /// How a caller expects to hear of an error.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Dialect {
+pub enum ReplyFormat {
     Http,
     Grpc,
 }
 
-impl Dialect {
+impl ReplyFormat {
     pub fn of(headers: &HeaderMap) -> Self {
         let content_type = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
         match content_type.and_then(|it| it.strip_prefix(b"application/grpc")) {
@@ -78,12 +78,12 @@ impl LocalReply {
         }
     }
 
-    pub fn respond(self, dialect: Dialect) -> Response<ResponseBody> {
+    pub fn respond(self, format: ReplyFormat) -> Response<ResponseBody> {
         let kind = self.kind();
         let (status, grpc_status) = self.statuses();
-        let mut response = Response::new(match dialect {
-            Dialect::Http => ResponseBody::text(format!("{self}\n")),
-            Dialect::Grpc => ResponseBody::text(String::new()),
+        let mut response = Response::new(match format {
+            ReplyFormat::Http => ResponseBody::text(format!("{self}\n")),
+            ReplyFormat::Grpc => ResponseBody::text(String::new()),
         });
         let headers = response.headers_mut();
         headers.insert(WAKEGATE_ERROR, HeaderValue::from_static(kind.name()));
@@ -94,7 +94,7 @@ impl LocalReply {
             // What follows on an HTTP/1 connection may be a part of this request.
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        if dialect == Dialect::Grpc {
+        if format == ReplyFormat::Grpc {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
             headers.insert("grpc-status", grpc_status.into());
             headers.insert("grpc-message", HeaderValue::from_static(self.text()));

@@ -16,7 +16,7 @@ mod tunnel;
 mod websocket;
 
 pub use direct_response::WAITING_PAGE;
-pub use local_reply::{Dialect, LocalReply};
+pub use local_reply::{LocalReply, ReplyFormat};
 pub use response_body::ResponseBody;
 pub use route::Forwarding;
 pub use tcp::tcp;

@@ -6,7 +6,7 @@ use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode, Version};
 
 use super::in_flight::{InFlight, sample};
-use super::local_reply::{Dialect, LocalReply};
+use super::local_reply::{LocalReply, ReplyFormat};
 use super::response_body::{OnBreak, ResponseBody};
 use super::tunnel::Tunnel;
 use super::websocket;
@@ -26,7 +26,7 @@ pub fn relay(
     let fail = |in_flight: &mut InFlight, cause| {
         let reply = LocalReply::UpstreamFailed(cause);
         reply.count(&in_flight.active.service);
-        let response = reply.respond(Dialect::of(&request.head.headers));
+        let response = reply.respond(ReplyFormat::of(&request.head.headers));
         in_flight.open.answered(response.status(), response.headers());
         response
     };
@@ -67,7 +67,7 @@ pub fn relay(
         return Response::from_parts(head, ResponseBody::whole(first, request.memory, case));
     }
     let takes_status = request.head.version == Version::HTTP_2
-        && Dialect::of(&head.headers) == Dialect::Grpc
+        && ReplyFormat::of(&head.headers) == ReplyFormat::Grpc
         && !head.headers.contains_key(CONTENT_LENGTH);
     let on_break = if takes_status { OnBreak::GrpcUnavailable } else { OnBreak::Reset };
     Response::from_parts(

@@ -26,7 +26,7 @@ use crate::proxy::request_body::RequestBody;
 use crate::proxy::socket::Socket;
 use crate::proxy::timer::Timer;
 use crate::proxy::upstream::{UpstreamBody, UpstreamRequest};
-use crate::tasks::{BoxError, Owned};
+use crate::tasks::{BoxError, OwnedTask};
 
 pub struct ResponseBody(Box<Content>);
 
@@ -48,7 +48,7 @@ enum Rest {
         /// Emptied by the watchdog, which can act while nobody polls the body.
         stream: Rc<RefCell<Option<Stream>>>,
         on_break: OnBreak,
-        _watchdog: Owned,
+        _watchdog: OwnedTask,
     },
     Tunnel(Box<Tunnel>),
 }
@@ -116,7 +116,8 @@ impl ResponseBody {
         let (last_read, reader) = (clock::now(), Waker::noop().clone());
         let stream = Stream { body, request_body, in_flight, read_ahead, last_read, reader };
         let stream = Rc::new(RefCell::new(Some(stream)));
-        let _watchdog = Owned::new(spawn_local(watch(Rc::downgrade(&stream), head, limits, timer)));
+        let _watchdog =
+            OwnedTask::new(spawn_local(watch(Rc::downgrade(&stream), head, limits, timer)));
         let rest = Rest::Stream { stream, on_break, _watchdog };
         Self(Box::new(Content { first, rest, memory: Some(memory), header_case }))
     }

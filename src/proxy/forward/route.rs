@@ -10,18 +10,18 @@ use http::request::Parts;
 use super::check::check;
 use super::direct_response::DirectResponse;
 use super::exchange::Exchange;
-use super::local_reply::{Dialect, LocalReply};
+use super::local_reply::{LocalReply, ReplyFormat};
 use super::response_body::ResponseBody;
 use crate::budget::Resource;
 use crate::clock;
 use crate::model::RequestSample;
 use crate::pool::{ActiveRequest, Route};
 use crate::proxy::connection::Downstream;
-use crate::proxy::filter::Occupant;
+use crate::proxy::filter::ConcurrencyGuard;
 use crate::proxy::headers::HeadSize;
 use crate::proxy::request_body::{RequestBody, Source};
 use crate::proxy::shared::Stage;
-use crate::proxy::upstream::{OnInterim, Spelling, UpstreamRequest};
+use crate::proxy::upstream::{OnInterim, RawHead, UpstreamRequest};
 
 /// The memory of an open request, apart from its head and bodies.
 const REQUEST_BYTES: u64 = 8 * 1024;
@@ -32,14 +32,14 @@ const REQUEST_BYTES: u64 = 8 * 1024;
 pub struct Forwarding(Result<Box<Exchange>, Box<Response<ResponseBody>>>);
 
 impl Forwarding {
-    /// `spelling` is from an HTTP/1 caller.
+    /// `raw_head` is from an HTTP/1 caller.
     pub fn begin(
         downstream: &Rc<Downstream>,
         head: Parts,
         body: Source,
-        spelling: Option<Spelling>,
+        raw_head: Option<RawHead>,
     ) -> Self {
-        Self(route(downstream, head, body, spelling))
+        Self(route(downstream, head, body, raw_head))
     }
 
     /// Resolves to the response of a pod, or to one of wakegate's own.
@@ -55,7 +55,7 @@ fn route(
     downstream: &Rc<Downstream>,
     mut head: Parts,
     body: Source,
-    spelling: Option<Spelling>,
+    raw_head: Option<RawHead>,
 ) -> Result<Box<Exchange>, Box<Response<ResponseBody>>> {
     let arrived = clock::now();
     let mut open = downstream.open_request(arrived);
@@ -65,8 +65,8 @@ fn route(
     {
         return Err(Box::new(answer.map(ResponseBody::text)));
     }
-    let size = spelling.as_ref().map_or_else(|| HeadSize::of(&head), |it| it.names.size());
-    let found = check(&head, size, spelling.as_ref()).and_then(|it| find(downstream, &head, it));
+    let size = raw_head.as_ref().map_or_else(|| HeadSize::of(&head), |it| it.names.size());
+    let found = check(&head, size, raw_head.as_ref()).and_then(|it| find(downstream, &head, it));
     if let Some(telemetry) = &shared.settings.telemetry {
         let service = found.as_ref().ok().map(|route| &route.service.id);
         open.recording = telemetry.record(&mut head, downstream.peer(), service, arrived);
@@ -77,7 +77,7 @@ fn route(
             let errors = refused.as_ref().map_or(&*shared.errors, |it| &it.service.counters.errors);
             let reply = refused.as_ref().err().copied().unwrap_or(LocalReply::OverBudget);
             errors.count(reply.kind());
-            let response = reply.respond(Dialect::of(&head.headers));
+            let response = reply.respond(ReplyFormat::of(&head.headers));
             open.answered(response.status(), response.headers());
             return Err(Box::new(response));
         }
@@ -90,17 +90,17 @@ fn route(
         route.service.sampler.sample(arrived, || RequestSample::of(&head, SystemTime::now()));
         ActiveRequest::begin(route)
     };
-    open.occupant = filter.map(|it| Occupant::enter(it, &active.service, arrived));
+    open.concurrency_guard = filter.map(|it| ConcurrencyGuard::enter(it, &active.service, arrived));
     let account = &active.service.account;
     let memory = account.charge(Resource::Memory, REQUEST_BYTES + size.memory());
     let body = RequestBody::new(body, &head.headers, account);
     let request =
-        Box::new(UpstreamRequest { head, body, spelling, upgrade: None, login: None, memory });
+        Box::new(UpstreamRequest { head, body, raw_head, upgrade: None, login: None, memory });
     Ok(Exchange::new(request, active, open, arrived, direct_response))
 }
 
 fn find(downstream: &Downstream, head: &Parts, host: &[u8]) -> Result<Arc<Route>, LocalReply> {
-    if downstream.is_surplus() {
+    if downstream.is_over_limit() {
         return Err(LocalReply::Overloaded);
     }
     let table = &downstream.worker.shared.table;

@@ -44,7 +44,7 @@ async fn connect(
     route: &ActiveRequest,
 ) -> Result<(Socket, Slot), LocalReply> {
     let account = &route.service.account;
-    if open.is_surplus() || !open.admit(account) {
+    if open.is_over_limit() || !open.admit(account) {
         return Err(LocalReply::Overloaded);
     }
     let mut hold = Hold::new(clock::now(), Preference::Any);

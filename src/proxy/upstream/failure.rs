@@ -24,12 +24,12 @@ pub enum Failure {
     Lost { was_reused: bool, is_silent: bool, cause: BoxError },
     /// May have been executed.
     #[error("the pod left, and its time to finish is over")]
-    Departed,
+    EndpointRemoved,
     /// A response began, or the pod speaks another protocol. Another try would not help.
     #[error("invalid response: {0}")]
-    Garbled(BoxError),
+    InvalidResponse(BoxError),
     #[error("no response in time")]
-    Late,
+    Timeout,
     #[error("the pod is not reading the body, and memory is short")]
     Shed,
 }

@@ -15,5 +15,5 @@ pub use dial::dial_raw;
 pub use failure::Failure;
 pub use login::Logins;
 pub use pool::ConnectionPool;
-pub use request::{Attempt, OnInterim, Reuse, Spelling, Upgrade, UpstreamRequest};
+pub use request::{Attempt, OnInterim, RawHead, Reuse, Upgrade, UpstreamRequest};
 pub use send::{UpstreamBody, UpstreamResponse, send};

@@ -20,14 +20,12 @@ use super::request::Reuse;
 use crate::budget::{Account, Pressure, Resource};
 use crate::clock;
 use crate::model::Moment;
-use crate::pool::{EndpointKey, IDLE_TIMEOUT, Owner, Service, Slot, Target};
+use crate::pool::{EndpointKey, IDLE_TIMEOUT, Owner, RECENT, Service, Slot, Target};
 use crate::proxy::splice::{Pipe, Pipes};
 
 /// An app that waits for its connections to close on SIGTERM waits about this long for ours.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const MAX_IDLE: usize = 1024;
-/// Shorter than any common server's keep-alive timeout; the shortest is two seconds.
-const RECENT: Duration = Duration::from_secs(1);
 const LOOK_FOR_ROOM: Duration = Duration::from_millis(20);
 
 type Key = (EndpointKey, u16);

@@ -16,7 +16,7 @@ pub struct UpstreamRequest {
     /// As the caller sent it, but for the headers that a proxy changes.
     pub head: request::Parts,
     pub body: Option<RequestBody>,
-    pub spelling: Option<Spelling>,
+    pub raw_head: Option<RawHead>,
     pub upgrade: Option<Upgrade>,
     /// With one, it goes on a connection that is its caller's alone.
     pub login: Option<Rc<Login>>,
@@ -26,7 +26,7 @@ pub struct UpstreamRequest {
 
 /// What an HTTP/1 caller wrote, where the parsed head differs.
 #[derive(Default)]
-pub struct Spelling {
+pub struct RawHead {
     pub names: HeaderCase,
     /// The path and query, if they had to be percent-encoded to be parsed.
     pub target: Option<Bytes>,

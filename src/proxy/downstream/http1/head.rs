@@ -9,7 +9,7 @@ use http::Uri;
 use crate::proxy::forward::LocalReply;
 use crate::proxy::header_case::HeaderCase;
 use crate::proxy::limits::{HEAD_BYTES, HEADERS};
-use crate::proxy::upstream::Spelling;
+use crate::proxy::upstream::RawHead;
 
 /// Most heads have no more, and growing would cost more than the room.
 const USUAL_HEADERS: usize = 32;
@@ -25,7 +25,7 @@ pub struct HeadFinder {
 pub struct Head {
     /// In a form that hyper takes.
     pub bytes: Bytes,
-    pub spelling: Spelling,
+    pub raw_head: RawHead,
 }
 
 impl HeadFinder {
@@ -43,7 +43,7 @@ impl HeadFinder {
             Some(target) => (escape(&head, target), Some(head.slice_ref(target))),
             None => (head.clone(), None),
         };
-        Ok(Some(Head { bytes, spelling: Spelling { names: HeaderCase::new(head, lines), target } }))
+        Ok(Some(Head { bytes, raw_head: RawHead { names: HeaderCase::new(head, lines), target } }))
     }
 
     fn find_end(&mut self, unread: &[u8]) -> Result<Option<usize>, LocalReply> {

@@ -25,12 +25,12 @@ use tokio::io::AsyncWriteExt;
 pub use reader::HEAD_READ_BYTES;
 
 use self::reader::NoHead;
-use self::session::{Io, Presence, Session};
+use self::session::{CallerState, Io, Session};
 use crate::budget::Pressure;
 use crate::clock;
 use crate::proxy::close::ResetOnDrop;
 use crate::proxy::connection::Downstream;
-use crate::proxy::forward::{Dialect, LocalReply};
+use crate::proxy::forward::{LocalReply, ReplyFormat};
 use crate::proxy::shared::Stage;
 use crate::proxy::timer::Timer;
 use crate::proxy::{close, limits};
@@ -115,7 +115,7 @@ async fn serve_requests(session: &Rc<Session>, timer: &mut Timer) -> End {
         // A request that has waited is not sent on if its caller has left meanwhile.
         let last_tick = downstream.worker.timers.last_tick();
         let has_lasted = downstream.is_busy() && downstream.last_request() < Some(last_tick);
-        if has_lasted && matches!(session.presence(cx), Presence::Gone) {
+        if has_lasted && matches!(session.caller_state(cx), CallerState::Gone) {
             return Poll::Ready(End::Aborted);
         }
         match Pin::new(&mut http).poll(cx) {
@@ -146,9 +146,9 @@ fn poll_end(cx: &mut Context<'_>, session: &Session, timer: &mut Timer) -> Poll<
     if downstream.must_be_shed() {
         return Poll::Ready(End::Aborted);
     }
-    let deadline = match downstream.is_busy().then(|| session.presence(cx)) {
-        Some(Presence::Gone) => return Poll::Ready(End::Aborted),
-        Some(Presence::LookAgainAt(moment)) => moment,
+    let deadline = match downstream.is_busy().then(|| session.caller_state(cx)) {
+        Some(CallerState::Gone) => return Poll::Ready(End::Aborted),
+        Some(CallerState::LookAgainAt(moment)) => moment,
         None => downstream.idle_since() + limits::IDLE_CONNECTION,
     };
     timer.poll(cx, deadline).map(|()| End::Aborted)
@@ -201,7 +201,7 @@ async fn finish(session: &Session, end: End) {
 }
 
 fn closing_response(reply: LocalReply) -> Vec<u8> {
-    let (mut response, text) = (reply.respond(Dialect::Http), format!("{reply}\n"));
+    let (mut response, text) = (reply.respond(ReplyFormat::Http), format!("{reply}\n"));
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response.headers_mut().insert(CONTENT_LENGTH, text.len().into());
     [writer::head(&response), text.into_bytes()].concat()

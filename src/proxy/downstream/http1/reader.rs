@@ -15,7 +15,7 @@ use crate::budget::Pressure;
 use crate::proxy::connection::Downstream;
 use crate::proxy::forward::LocalReply;
 use crate::proxy::socket::Socket;
-use crate::proxy::upstream::Spelling;
+use crate::proxy::upstream::RawHead;
 
 /// Small, since most of what follows a head is better left with the kernel while a request waits.
 pub const HEAD_READ_BYTES: usize = 8 * 1024;
@@ -110,9 +110,9 @@ impl Reader {
     }
 
     /// hyper has parsed the head, and found a body of this length or else a chunked one.
-    pub fn begin_body(&mut self, length: Option<u64>) -> Option<Spelling> {
+    pub fn begin_body(&mut self, length: Option<u64>) -> Option<RawHead> {
         match std::mem::replace(&mut self.state, State::Body(Framing::new(length))) {
-            State::Head(head) => Some(head.spelling),
+            State::Head(head) => Some(head.raw_head),
             State::Waiting | State::Body(_) => None,
         }
     }

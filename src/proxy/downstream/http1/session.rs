@@ -50,7 +50,7 @@ enum ResponseState {
 }
 
 /// What is known of a caller whose request is open.
-pub enum Presence {
+pub enum CallerState {
     Gone,
     LookAgainAt(Moment),
 }
@@ -70,10 +70,10 @@ impl Session {
         request: Request<Incoming>,
     ) -> Pin<Box<impl Future<Output = Result<Response<ResponseBody>, Infallible>>>> {
         self.response.set(ResponseState::NotBegun);
-        let spelling = self.reader.borrow_mut().begin_body(request.body().size_hint().exact());
+        let raw_head = self.reader.borrow_mut().begin_body(request.body().size_hint().exact());
         let is_http11 = request.version() == Version::HTTP_11;
         let (head, body) = request.into_parts();
-        let forwarding = Forwarding::begin(&self.downstream, head, Source::Http1(body), spelling);
+        let forwarding = Forwarding::begin(&self.downstream, head, Source::Http1(body), raw_head);
         Box::pin(async move {
             let on_interim = |interim| {
                 if is_http11 {
@@ -109,12 +109,12 @@ impl Session {
     /// Tells a caller that has left from one that is only done sending.
     ///
     /// Both look the same until something is written: only the first answers that with a reset.
-    pub fn presence(&self, cx: &mut Context<'_>) -> Presence {
+    pub fn caller_state(&self, cx: &mut Context<'_>) -> CallerState {
         let (socket, now) = (&self.downstream.socket, self.downstream.worker.timers.last_tick());
         let closed_at = match (self.closed_at.get(), socket.poll_peer(cx)) {
             (Some(closed_at), _) => closed_at,
-            (None, Peer::Silent) => return Presence::LookAgainAt(now + limits::IDLE_CONNECTION),
-            (None, Peer::HasSent) => return Presence::LookAgainAt(now + LOOK_FOR_CLOSE),
+            (None, Peer::Silent) => return CallerState::LookAgainAt(now + limits::IDLE_CONNECTION),
+            (None, Peer::HasSent) => return CallerState::LookAgainAt(now + LOOK_FOR_CLOSE),
             (None, Peer::HasClosed) => {
                 socket.mark();
                 self.closed_at.set(Some(now));
@@ -132,9 +132,9 @@ impl Session {
             && self.downstream.last_request().is_some_and(|it| closed_at < it + UNTESTED_CLOSE);
         let is_tested = came_with_request || socket.has_written() || writer.blocked_bytes() > 0;
         if socket.is_broken() || (!is_tested && closed_at + UNTESTED_CLOSE <= now) {
-            return Presence::Gone;
+            return CallerState::Gone;
         }
-        Presence::LookAgainAt(now + (now - closed_at).clamp(TICK, UNTESTED_CLOSE))
+        CallerState::LookAgainAt(now + (now - closed_at).clamp(TICK, UNTESTED_CLOSE))
     }
 
     pub fn reader(&self) -> Ref<'_, Reader> {

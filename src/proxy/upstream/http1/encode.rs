@@ -16,7 +16,7 @@ use hyper::body::Body;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::proxy::headers::tokens;
-use crate::proxy::upstream::request::Spelling;
+use crate::proxy::upstream::request::RawHead;
 
 /// Holds a browser's head without growing.
 const USUAL_HEAD_BYTES: usize = 1024;
@@ -54,11 +54,11 @@ pub enum Unfinished {
     Socket(#[from] io::Error),
 }
 
-pub fn head(request: &request::Parts, spelling: Option<&Spelling>, framing: Framing) -> Vec<u8> {
+pub fn head(request: &request::Parts, raw_head: Option<&RawHead>, framing: Framing) -> Vec<u8> {
     let request::Parts { method, uri, version, headers, .. } = request;
     let mut out = Vec::with_capacity(USUAL_HEAD_BYTES);
     put(&mut out, [method.as_str().as_bytes(), b" "]);
-    if let Some(target) = spelling.and_then(|it| it.target.as_ref()) {
+    if let Some(target) = raw_head.and_then(|it| it.target.as_ref()) {
         put(&mut out, [target]);
     } else {
         let path = Some(uri.path()).filter(|path| !path.is_empty()).unwrap_or("/");
@@ -66,7 +66,7 @@ pub fn head(request: &request::Parts, spelling: Option<&Spelling>, framing: Fram
         uri.query().inspect(|query| put(&mut out, [b"?", query.as_bytes()]));
     }
     put(&mut out, [b" HTTP/1.1\r\n"]);
-    let mut speller = spelling.map(|it| it.names.speller());
+    let mut speller = raw_head.map(|it| it.names.speller());
     let mut put_field = |out: &mut Vec<u8>, name: &HeaderName, value: &[u8]| {
         let spelled = speller.as_mut().and_then(|it| it.find(name.as_ref()));
         put(out, [spelled.unwrap_or(name.as_ref()), b": ", value, b"\r\n"]);

@@ -74,7 +74,7 @@ pub async fn send(
     attempt: Attempt<'_>,
 ) -> Result<Response<UpstreamBody>, Failure> {
     let Attempt { request, now, .. } = attempt;
-    let reuse = if slot.is_trial() { Reuse::None } else { attempt.reuse };
+    let reuse = if slot.is_half_open() { Reuse::None } else { attempt.reuse };
     let pooled = pool.take_http1(slot, owner(request.login.as_deref()), reuse, now);
     let was_reused = pooled.is_some();
     let mut connection = match pooled {
@@ -89,7 +89,7 @@ pub async fn send(
     let mut sending = match request.body.as_ref().filter(|_| !is_stream) {
         Some(body) => Sending::body(connection.socket.clone(), request, body.clone()),
         None => {
-            let head = encode::head(&request.head, request.spelling.as_ref(), Framing::NoBody);
+            let head = encode::head(&request.head, request.raw_head.as_ref(), Framing::NoBody);
             let written = connection.socket.write_all(&head).await;
             written.map_or_else(Sending::Refused, |()| Sending::Done)
         }
@@ -144,7 +144,7 @@ fn blame(socket: &Socket, cause: BoxError, was_reused: bool) -> Failure {
         return Failure::Unsent;
     }
     if socket.has_read() {
-        return Failure::Garbled(cause);
+        return Failure::InvalidResponse(cause);
     }
     let is_silent = cause.downcast_ref().is_some_and(is_silence);
     Failure::Lost { was_reused, is_silent, cause }
@@ -154,7 +154,7 @@ impl Sending {
     fn body(mut socket: Socket, request: &UpstreamRequest, upload: RequestBody) -> Self {
         let head = &request.head;
         let framing = upload.length().map_or(Framing::Chunked, Framing::Length);
-        let mut unsent = encode::head(head, request.spelling.as_ref(), framing);
+        let mut unsent = encode::head(head, request.raw_head.as_ref(), framing);
         let trailers = encode::allowed_trailers(&head.headers);
         let expects = head.version == Version::HTTP_11 && head.headers.contains_key(EXPECT);
         let go_ahead = expects.then(Rc::<Notify>::default);

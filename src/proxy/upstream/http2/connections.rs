@@ -30,7 +30,7 @@ use crate::proxy::h2_body::Chunk;
 use crate::proxy::limits;
 use crate::proxy::upstream::dial::{dial, is_worth_keeping};
 use crate::proxy::upstream::failure::Failure;
-use crate::tasks::Owned;
+use crate::tasks::OwnedTask;
 
 /// Far above the limit of a head or trailers, which is enforced stream by stream. Past this one,
 /// `h2` drops trailers or ends the connection.
@@ -59,7 +59,7 @@ struct Connection {
     stated_limit: Option<usize>,
     /// Set while it is idle and counts against its pod's limit.
     idle_key: Cell<Option<IdleKey>>,
-    driver: Owned,
+    driver: OwnedTask,
     descriptor: Charge,
     _memory: Charge,
 }
@@ -73,7 +73,7 @@ pub struct OpenStream(Rc<Connection>);
 impl Connections {
     /// A stream on a connection that is open already, if the head may go on one.
     pub fn with_room(&self, slot: &Slot, head: Http2Size) -> Result<Option<OpenStream>, Failure> {
-        let may_share = self.may_share(head)? && !slot.is_trial();
+        let may_share = self.may_share(head)? && !slot.is_half_open();
         let mut shared = self.shared.borrow_mut();
         shared.retain(|it| it.is_alive());
         Ok(shared.iter().filter(|it| may_share && it.has_room()).find_map(OpenStream::on))
@@ -87,7 +87,7 @@ impl Connections {
     ) -> Result<OpenStream, Failure> {
         let open = async {
             let _turn = self.opening.lock().await;
-            if slot.is_trial() {
+            if slot.is_half_open() {
                 self.shared.borrow_mut().clear();
             } else if let Some(stream) = self.with_room(slot, head)? {
                 return Ok(stream);
@@ -176,7 +176,9 @@ impl Connection {
         });
         let blame = |error: h2::Error| match error.is_io() || error.is_remote() {
             true => Failure::Handshake(error.into()),
-            false => Failure::Garbled(format!("the pod does not speak h2c: {error}").into()),
+            false => {
+                Failure::InvalidResponse(format!("the pod does not speak h2c: {error}").into())
+            }
         };
         let (sender, mut driver) = Builder::new()
             .enable_push(false)
@@ -206,7 +208,7 @@ impl Connection {
             last_used: Cell::new(clock::now()),
             stated_limit: stated_limit(&first_bytes.take()),
             idle_key: Cell::new(None),
-            driver: Owned::new(spawn_local(driver.map(drop))),
+            driver: OwnedTask::new(spawn_local(driver.map(drop))),
             descriptor,
             _memory: account.charge(Resource::Memory, BUFFERED_BYTES),
         }))

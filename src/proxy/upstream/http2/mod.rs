@@ -28,11 +28,11 @@ use crate::pool::Slot;
 use crate::proxy::h2_body::{Receiver, Sender};
 use crate::proxy::headers::HeadSize;
 use crate::proxy::request_body::RequestBody;
-use crate::tasks::{BoxError, Owned};
+use crate::tasks::{BoxError, OwnedTask};
 
 pub struct UpstreamBody {
     body: Receiver,
-    _uploading: Option<Owned>,
+    _uploading: Option<OwnedTask>,
     _stream: OpenStream,
 }
 
@@ -44,7 +44,7 @@ pub async fn send(
     account: &Arc<Account>,
     on_interim: &dyn Fn(Response<()>),
 ) -> Result<Response<UpstreamBody>, Failure> {
-    let head = translate(head).map_err(Failure::Garbled)?;
+    let head = translate(head).map_err(Failure::InvalidResponse)?;
     let size = Http2Size::of(&head);
     let (stream, was_reused) = match connections.with_room(slot, size)? {
         Some(stream) => (stream, true),
@@ -67,10 +67,10 @@ pub async fn send(
     let response = response.await.inspect_err(|_| connections.failed(size));
     let response = response.map_err(|error| blame(error, was_reused))?;
     if !fits(&response) {
-        return Err(Failure::Garbled("the head is too large".into()));
+        return Err(Failure::InvalidResponse("the head is too large".into()));
     }
     connections.answered(&stream, size, response.status());
-    let _uploading = upload.map(|upload| Owned::new(spawn_local(upload)));
+    let _uploading = upload.map(|upload| OwnedTask::new(spawn_local(upload)));
     Ok(response.map(|body| UpstreamBody { body: Receiver::new(body), _uploading, _stream: stream }))
 }
 

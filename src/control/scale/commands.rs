@@ -1,19 +1,19 @@
-//! Follows an operator's orders to wake and to sleep, until they are carried out.
+//! Follows an operator's commands to wake and to sleep, until they are carried out.
 
-use crate::model::{Moment, Orders};
+use crate::model::{Commands, Moment};
 use crate::scaling::{Scaler, ScalerInput};
 
 #[derive(Default)]
-pub struct OrderBook {
+pub struct CommandState {
     wake: Option<(String, Moment)>,
     sleep: Option<(String, Moment)>,
     /// An order to wake counts as a request that came and went.
     last_wake: Moment,
-    pub obeyed: Orders,
+    pub obeyed: Commands,
 }
 
-impl OrderBook {
-    pub fn follow(&mut self, given: &Orders, scaler: &Scaler, now: Moment) {
+impl CommandState {
+    pub fn follow(&mut self, given: &Commands, scaler: &Scaler, now: Moment) {
         follow(&mut self.wake, given.wake.as_ref(), self.obeyed.wake.as_ref(), now);
         follow(&mut self.sleep, given.sleep.as_ref(), self.obeyed.sleep.as_ref(), now);
         self.last_wake = self.wake.as_ref().map_or(self.last_wake, |(_, seen)| *seen);
