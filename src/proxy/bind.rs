@@ -35,7 +35,6 @@ pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     socket.set_nonblocking(true)?;
     // Accepted sockets inherit these, which saves system calls on every connection.
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_notsent_lowat(limits::UNSENT_BYTES)?;
     let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
     socket.set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)))?;
     socket.bind(&address.into())?;

@@ -10,9 +10,6 @@ pub const REPLAY_BYTES: usize = 64 * 1024;
 /// The most that is read ahead of a slow receiver, in each direction of an HTTP/1 exchange.
 pub const BUFFER_BYTES: usize = 256 * 1024;
 
-/// What the kernel may keep unsent on one socket. It counts against the container's memory.
-pub const UNSENT_BYTES: u32 = 256 * 1024;
-
 pub const STREAMS: u32 = 256;
 /// What an HTTP/2 caller may send ahead on one stream, and so what a held stream can cost.
 pub const STREAM_WINDOW: u32 = 128 * 1024;

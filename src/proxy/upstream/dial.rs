@@ -11,7 +11,7 @@ use super::failure::Failure;
 use crate::budget::{Account, Charge, Pressure, Resource};
 use crate::model::Moment;
 use crate::pool::{self, DialError, IDLE_TIMEOUT, Outcome, Slot};
-use crate::proxy::limits::{DEAD_PEER, UNSENT_BYTES};
+use crate::proxy::limits::DEAD_PEER;
 use crate::proxy::socket::Socket;
 
 /// For a service that is short of memory or descriptors.
@@ -26,9 +26,8 @@ pub async fn dial(slot: &mut Slot, account: &Arc<Account>) -> Result<(TcpStream,
     let stream = pool::dial(slot).await?;
     let socket = SockRef::from(&stream);
     let keepalive = TcpKeepalive::new().with_time(DEAD_PEER / 2);
-    // These fail only on a connection that is broken already, which its first use will show.
+    // It fails only on a connection that is broken already, which its first use will show.
     let _ = socket.set_tcp_keepalive(&keepalive.with_interval(DEAD_PEER / 10).with_retries(5));
-    let _ = socket.set_tcp_notsent_lowat(UNSENT_BYTES);
     limit_unacknowledged(&socket, Some(DEAD_PEER));
     Ok((stream, descriptor))
 }
