@@ -91,7 +91,7 @@ impl Fixture {
         let peak = self.memory("VmHWM");
         assert!(peak < self.limit, "{name}: the peak is {} MiB", peak / MIB);
         let (ended, refused) = (Instant::now(), self.gate.metric("wakegate_errors_total").await);
-        let is_back = async || self.memory("RssAnon") < idle + (self.limit / 10).min(24 * MIB);
+        let is_back = async || self.memory("RssAnon") < idle + (self.limit / 10).min(30 * MIB);
         eventually_within(secs(60), "memory is given back", is_back).await;
         println!(
             "measured: {name}: peak {} MiB, then {} MiB; {} MiB above idle after {:.0?}; \

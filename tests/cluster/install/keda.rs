@@ -70,22 +70,23 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
     shop.namespace.apply(&[shop::activation(&release.class, json!({"scale": scale}))]).await;
     shop.until_fronted_by(&replicas).await;
     until_answer(service, "IsActive", &object, json!({"active": false})).await;
-    let door = shop.front_at(&replicas[1]).await;
-    let (responses, ()) = tokio::join!(join_all([(); 3].map(|()| caller::get(door, "/"))), async {
-        eventually("a push", async || pushes.log().contains(r#""active": true"#).then_some(()))
-            .await;
-        for replica in &replicas {
-            until_answer(
-                replica.ip,
-                "GetMetrics",
-                &json!({"object": object}),
-                pods("2", json!(1.5)),
-            )
-            .await;
-        }
-        assert_eq!(shop.generation().await, 1);
-        shop.namespace.kubectl("scale deployment/app --replicas 1").await;
-    });
+    let front = shop.front_at(&replicas[1]).await;
+    let (responses, ()) =
+        tokio::join!(join_all([(); 3].map(|()| caller::get(front, "/"))), async {
+            eventually("a push", async || pushes.log().contains(r#""active": true"#).then_some(()))
+                .await;
+            for replica in &replicas {
+                until_answer(
+                    replica.ip,
+                    "GetMetrics",
+                    &json!({"object": object}),
+                    pods("2", json!(1.5)),
+                )
+                .await;
+            }
+            assert_eq!(shop.generation().await, 1);
+            shop.namespace.kubectl("scale deployment/app --replicas 1").await;
+        });
     assert!(responses.iter().all(|response| response.status() == 200));
     until_answer(service, "IsActive", &object, json!({"active": false})).await;
     assert_eq!(shop.generation().await, 2);
@@ -105,7 +106,7 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
     };
     put_to_sleep().await;
     put_scaled_object(&shop, "false").await;
-    assert_eq!(caller::get(door, "/").await.status(), 200);
+    assert_eq!(caller::get(front, "/").await.status(), 200);
 
     put_to_sleep().await;
     release.uninstall().await;

@@ -134,12 +134,12 @@ impl FaultInjector {
     /// The kubelet starts it again in the same pod.
     async fn kill_replica(&self, rng: &mut Rng) -> Disruption {
         let replica = self.replica_to_end(rng).await;
-        let doors =
+        let front_ports =
             join_all(self.services.iter().map(|service| service.shop.front_at(&replica))).await;
         let process = process_of(&self.release.namespace, &replica.name).await;
         disrupt(Effect::ReplicaKilled(replica.ip), async {
             process.kill().await;
-            join_all(doors.into_iter().map(shop::until_connectable)).await;
+            join_all(front_ports.into_iter().map(shop::until_connectable)).await;
         })
         .await
     }
