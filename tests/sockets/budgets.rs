@@ -290,7 +290,8 @@ async fn sockets_to_pods_leave_descriptors_for_the_neighbour_and_the_admin_port(
                 async |_| true,
             );
             let _callers = callers.await;
-            sleep(secs(1)).await;
+            fixture.gate.admin("/healthz").await.assert_ok();
+            fixture.gate.get("/").host("blog.test").await.assert_ok();
             pod.release();
         };
         // Those that were admitted wait for a socket, and none is lost.

@@ -23,15 +23,25 @@ async fn a_port_on_which_nothing_listens_holds_up_no_other() {
     let metrics = (front.ip(), metrics["port"].as_u64().unwrap() as u16).into();
     let scrape = || Call::new(metrics, "GET", "/");
 
-    let _held = [gate.enqueue(scrape()).await, gate.enqueue(scrape()).await];
-    scrape().await.assert_error(503, "queue-full");
+    // One that has tried the pod returns to the queue even if that is full, so more may be needed.
+    let mut scrapes = Vec::new();
+    eventually("its queue is full", async || {
+        scrapes.push(scrape().spawn());
+        gate.metric(r#"error="queue-full""#).await >= 1.0
+    })
+    .await;
     for _ in 0..50 {
         assert_eq!(gate.get("/").await.assert_ok().header("server-timing"), None);
     }
+    assert!(scrapes.iter().filter(|it| !it.is_answered()).count() >= 2);
 
     shop.list([]);
     gate.sees_leave(&pod).await;
-    let _also_held = gate.enqueue(gate.get("/")).await;
+    let held = gate.get("/").spawn();
+    throughout(A_WHILE, "the other port's queue has room", async || !held.is_answered()).await;
+    let successor = Pod::listening();
+    shop.api.put(shop.slice("shop", "http", [successor.ready()]));
+    held.reply().await.assert_from(&successor);
 }
 
 #[tokio::test]
