@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{Readiness, Stop, Workload};
-use crate::harness::{from_run_script, in_time};
+use crate::harness::{eventually, from_run_script, in_time};
 
 #[tokio::test]
 async fn a_pool_that_follows_a_service_holds_serves_early_and_leaves_a_terminating_pod() {
@@ -21,23 +21,24 @@ async fn a_pool_that_follows_a_service_holds_serves_early_and_leaves_a_terminati
     let mut example = example.spawn().unwrap();
     let mut paths = example.stdin.take().unwrap();
     let mut answers = BufReader::new(example.stdout.take().unwrap()).lines();
-    let mut get = async || {
-        paths.write_all(b"/\n").await.unwrap();
-        assert_eq!(in_time("an answer", answers.next_line()).await.unwrap().unwrap(), "200 hello");
+    let mut serving_pod = async || {
+        paths.write_all(b"/name\n").await.unwrap();
+        let answer = in_time("an answer", answers.next_line()).await.unwrap().unwrap();
+        answer.strip_prefix("200 ").expect(&answer).to_owned()
     };
 
-    tokio::join!(get(), namespace.kubectl("scale deployment/app --replicas 1"));
-    let first = journal.pods().remove(0);
+    let scale_up = namespace.kubectl("scale deployment/app --replicas 1");
+    let first = journal.pod(&tokio::join!(serving_pod(), scale_up).0);
     assert!(first.wakegate_probes > 0, "Kubernetes never calls it ready, so it was probed");
 
     namespace.kubectl(&format!("delete pod/{} --wait=false", first.name)).await;
-    journal.until("a replacement", |pods| pods.len() == 2 && pods[0].got_sigterm).await;
-    let before = journal.pod(&first.name).requests.len();
-    for _ in 0..10 {
-        get().await;
+    let other_pod = async || Some(serving_pod().await).filter(|pod| *pod != first.name);
+    let replacement = eventually("the replacement to serve", other_pod).await;
+    for _ in 0..20 {
+        assert_eq!(serving_pod().await, replacement);
     }
-    journal.until("the replacement to serve", |pods| pods[1].requests.len() >= 10).await;
-    assert_eq!(journal.pod(&first.name).requests.len(), before);
+    // It still answers, so only the slice can have kept requests from it.
+    first.call("/").await;
 
     drop(paths);
     assert!(in_time("its exit", example.wait()).await.unwrap().success());

@@ -37,6 +37,7 @@ async fn route(app: &App, request: Request<Incoming>) -> Result<Response<Body>, 
     let segments: Vec<_> = uri.path().split('/').skip(1).collect();
     Ok(match segments[..] {
         [""] => whole("hello"),
+        ["name"] => whole(app.name.clone()),
         // As Knative's sidecar answers.
         ["healthz"] => whole("queue"),
         ["ready"] => probe(app, &request)?,
