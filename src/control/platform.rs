@@ -173,7 +173,7 @@ pub struct Health {
     pub fault: Option<Fault>,
     pub workload_uid: Option<String>,
     /// The latest commands that were carried out.
-    pub obeyed: Commands,
+    pub observed: Commands,
 }
 
 /// What happened to a service. The variants' names are the reasons of Kubernetes Events.

@@ -223,7 +223,7 @@ impl<'a> Workload<'a> {
                 phase,
                 fault: faults.into_iter().flatten().next().cloned(),
                 workload_uid: scale.uid.clone(),
-                obeyed: self.commands.obeyed.clone(),
+                observed: self.commands.observed.clone(),
             };
             status.sleep_at = scaler.sleep_at(policy, input, now);
             status.floor = scaler.replicas().filter(|_| input.forbids_scale_down).unwrap_or(0);

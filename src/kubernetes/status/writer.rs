@@ -317,8 +317,13 @@ impl State {
             adopted_front: resolution.adopted_front.as_ref().map(ToString::to_string),
             last_good: resolution.last_good.clone(),
             workload_uid: self.health.workload_uid.clone().or(self.stored.workload_uid.clone()),
-            observed_wake: self.health.obeyed.wake.clone().or(self.stored.observed_wake.clone()),
-            observed_sleep: self.health.obeyed.sleep.clone().or(self.stored.observed_sleep.clone()),
+            observed_wake: self.health.observed.wake.clone().or(self.stored.observed_wake.clone()),
+            observed_sleep: self
+                .health
+                .observed
+                .sleep
+                .clone()
+                .or(self.stored.observed_sleep.clone()),
             ..ActivationStatus::clone(&self.stored)
         })
     }
