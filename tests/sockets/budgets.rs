@@ -214,8 +214,11 @@ async fn tiny_frames_that_nobody_reads() {
     const STATUS_200: &[u8] = b"\0\0\x01\x01\x04\0\0\0\x01\x88";
     // A window of zero, so that neither side takes anything.
     const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+    // Room for the buffers that one burst pins until it is compacted, but not for all 312 MiB.
+    const LIMIT: u64 = 256 * MIB;
+    let launch = |launch: Launch| launch.env("WAKEGATE_MAX_MEMORY", &LIMIT.to_string());
     let (pod, listener) = Pod::manual();
-    let fixture = Fixture::new(Protocol::H2c.spec(), [pod.ready()]).await;
+    let fixture = Fixture::launched(launch, LIMIT, 100, Protocol::H2c.spec(), [pod.ready()]).await;
     let flood = async {
         let mut caller = fixture.gate.wire().await;
         caller.send([PREFACE, POST].concat()).await;
