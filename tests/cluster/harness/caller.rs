@@ -7,6 +7,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tonic::body::Body;
 
@@ -15,6 +16,11 @@ use crate::wire;
 
 /// The host that leads to the app.
 pub const HOST: &str = "app.test";
+
+/// TCP, or TLS over it.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Transport for T {}
 
 pub enum Connection {
     Http1(http1::SendRequest<Body>),
@@ -28,7 +34,7 @@ impl Connection {
         Self::over(stream, protocol).await.unwrap()
     }
 
-    pub async fn over(stream: TcpStream, protocol: Protocol) -> hyper::Result<Self> {
+    pub async fn over(stream: impl Transport, protocol: Protocol) -> hyper::Result<Self> {
         let stream = TokioIo::new(stream);
         Ok(match protocol {
             Protocol::Http1 => {

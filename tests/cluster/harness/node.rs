@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -61,6 +61,11 @@ impl Node {
         lab(&format!("lag {} {}", self.name, lag.as_secs_f64()), "").await;
     }
 
+    /// Whether the address is of one of its pods, as `lab.d/network.sh` gives them out.
+    pub fn has(&self, pod: IpAddr) -> bool {
+        matches!(pod, IpAddr::V4(pod) if self.name == format!("node{}", pod.octets()[2] / 16 + 1))
+    }
+
     /// Connects from this node, and so by its kube-proxy's rules.
     pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
         self.socket(address)?.connect(address).await
@@ -108,6 +113,34 @@ impl ReservedNode {
 
     pub async fn thaw(&self) {
         lab(&format!("thaw {}", self.name), "").await;
+    }
+
+    /// Drops every packet between it and the other nodes, except those of TCP on the `open` ports.
+    pub async fn disconnect(&self, open: &[u16]) {
+        let open = open.iter().map(u16::to_string).collect::<Vec<_>>().join(", ");
+        let rules = format!(
+            "table inet disconnected {{
+                chain in {{
+                    type filter hook prerouting priority raw
+                    tcp sport {{ {open} }} accept
+                    iifname eth0 drop
+                }}
+                chain out {{
+                    type filter hook postrouting priority raw
+                    tcp dport {{ {open} }} accept
+                    oifname eth0 drop
+                }}
+            }}"
+        );
+        command::run(&mut self.command("nft --file -"), &rules).await.unwrap();
+    }
+
+    pub async fn reconnect(&self) {
+        command::run(&mut self.command("nft delete table inet disconnected"), "").await.unwrap();
+    }
+
+    pub async fn kill_containers(&self) {
+        lab(&format!("kill {}", self.name), "").await;
     }
 }
 

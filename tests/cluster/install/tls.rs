@@ -19,7 +19,7 @@ use crate::harness::namespace::Namespace;
 use crate::harness::pki::{Authority, Identity};
 use crate::harness::{command, eventually, from_run_script, gate, in_time, measured, workload};
 
-fn secret(name: &str, Identity { chain, key }: &Identity) -> Value {
+pub fn secret(name: &str, Identity { chain, key }: &Identity) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "type": "kubernetes.io/tls",
         "stringData": {"tls.crt": chain, "tls.key": key},

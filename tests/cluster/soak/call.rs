@@ -11,11 +11,10 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use prost::Message as _;
-use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::{self, Message, client::IntoClientRequest};
 use tonic::body::Body;
 
-use crate::harness::caller::{self, Connection, HOST};
+use crate::harness::caller::{self, Connection, HOST, Transport};
 use crate::harness::workload::Protocol;
 use crate::wire;
 
@@ -41,8 +40,6 @@ pub enum Kind {
 /// The strings are for whoever reads the report; the audit takes no notice of them.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("no connection came about, so nothing was sent: {0}")]
-    Unconnected(String),
     #[error("the connection closed before it was written, or its stream was turned down")]
     Unsent,
     #[error("wakegate answered upstream-failed")]
@@ -85,7 +82,7 @@ pub async fn exchange(connection: &mut Connection, kind: Kind, id: u64) -> Resul
     if body == expected { Ok(()) } else { Err(Failure::Wrong(describe(body))) }
 }
 
-pub async fn exchange_messages(stream: TcpStream, id: u64) -> Result<(), Failure> {
+pub async fn exchange_messages(stream: impl Transport, id: u64) -> Result<(), Failure> {
     let broken = |error| Failure::Broken(describe(error));
     let mut request = format!("ws://{HOST}/websocket").into_client_request().unwrap();
     request.headers_mut().insert(wire::REQUEST_ID, id.into());

@@ -1,5 +1,6 @@
-//! The faults. Each notes the harm that it did, and ends only when everything serves again.
+//! The faults. Each notes the processes that it killed, and ends only when everything serves again.
 
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
@@ -7,15 +8,20 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::record::{self, Disruption, Effect, PodId, Record};
-use super::workloads::{Role, Service};
+use super::record::{self, Kill, Record, Victim};
+use super::workloads::{Role, Running, Service};
+use crate::harness::caller::{self, HOST};
 use crate::harness::eventually;
 use crate::harness::namespace::Namespace;
+use crate::harness::node::{LAG, Node, ReservedNode};
+use crate::harness::pki::Authority;
 use crate::harness::process::Process;
 use crate::install::support::release::{Release, Replica};
-use crate::install::support::{ip, shop};
+use crate::install::support::shop;
+use crate::install::tls;
 
 const REPLICAS: usize = 3;
+const ADMIN_PORT: u16 = 9090;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -23,140 +29,178 @@ pub enum Fault {
     ScaleOutAndIn,
     KillPod,
     ForceDeletePod,
-    BlackHole,
     RestartReplica,
     KillReplica,
     FreezeLeader,
     FreezeApiServer,
+    PartitionNode,
+    LoseNode,
     UpgradeEverything,
 }
 
 impl Fault {
-    pub const ROUND: [Self; 9] = [
+    pub const ROUND: [Self; 10] = [
         Self::RollOut,
         Self::ScaleOutAndIn,
         Self::KillPod,
         Self::ForceDeletePod,
-        Self::BlackHole,
         Self::RestartReplica,
         Self::KillReplica,
         Self::FreezeLeader,
         Self::FreezeApiServer,
+        Self::PartitionNode,
+        Self::LoseNode,
     ];
 }
 
 pub struct FaultInjector {
-    pub services: [Service; 3],
+    /// In the order of [`Role::ALL`].
+    pub services: Vec<Service>,
     /// The replica that no round restarts, so that its levels can be compared.
     pub spared: Process,
     spared_name: String,
+    /// The node that fails. It has no callers.
+    node: ReservedNode,
     release: Release,
 }
 
-/// A pod that is about to be harmed.
-struct Victim<'a> {
-    id: PodId,
-    name: String,
-    namespace: &'a Namespace,
-    process: Process,
-}
-
 impl FaultInjector {
-    pub async fn set() -> Self {
-        let release = Release::install_with(values("first")).await;
-        let open = |role| Service::open(&release, role);
-        let services =
-            tokio::join!(open(Role::Busy), open(Role::Limited), open(Role::Intermittent));
-        let services = <[Service; 3]>::from(services);
-        join_all(services.iter().map(|service| service.shop.until_replicas(0))).await;
-        let (_, Replica { name, .. }) = release.leader_and_follower().await;
-        let spared = process_of(&release.namespace, &name).await;
-        Self { services, spared, spared_name: name, release }
+    /// Installs wakegate and the workloads, and waits until all of them sleep.
+    pub async fn install() -> Self {
+        let (release, authority) = (Release::prepare().await, Authority::new());
+        release.namespace.apply(&[tls::secret("soak", &authority.issue(&[HOST]))]).await;
+        release.upgrade(values("first")).await;
+        let services = Service::deploy_all(&release, authority).await;
+        join_all(services.iter().map(Service::until_asleep)).await;
+
+        let (node, replicas) = (Node::reserve().await, release.replicas().await);
+        let spared_name = replicas.into_iter().find(|it| it.node != node.name).unwrap().name;
+        let spared = process_of(&release.namespace, &spared_name).await;
+        Self { services, spared, spared_name, node, release }
     }
 
-    /// Waits until every replica is in every front, and every pod under steady load has some.
+    /// Waits until every replica is in the busy front, and every pod under steady load has some.
     pub async fn until_recovered(&self) {
         let replicas = eventually("every replica to run", async || {
             Some(self.release.replicas().await).filter(|replicas| replicas.len() == REPLICAS)
         })
         .await;
-        for service in &self.services {
-            let addresses = replicas.iter().map(|replica| replica.ip);
-            shop::until_front_leads_to(&service.shop.namespace, addresses).await;
-        }
-        join_all(self.loaded().map(|service| service.until_served_by(service.role.pods()))).await;
+        let addresses = replicas.iter().map(|replica| replica.ip);
+        shop::until_front_leads_to(&self.services[0].namespace, addresses).await;
+        join_all(self.steady().map(|service| service.until_served_by(service.role.pods()))).await;
     }
 
     pub async fn inject(&self, fault: Fault, rng: &mut Rng, record: &mut Record) {
         let began = SystemTime::now();
-        let service = self.loaded().nth(rng.usize(..2)).unwrap();
-        let disruption = match fault {
+        let service = self.steady().nth(rng.usize(..Role::STEADY.len())).unwrap();
+        let kills = &mut Vec::new();
+        match fault {
             Fault::RollOut => self.roll_out().await,
             Fault::ScaleOutAndIn => scale_out_and_in(service).await,
-            Fault::KillPod => Some(Victim::among(service, rng).await.kill().await),
-            Fault::ForceDeletePod => Some(Victim::among(service, rng).await.force_delete().await),
-            Fault::BlackHole => Some(Victim::among(service, rng).await.cut_off(rng).await),
-            Fault::RestartReplica => self.restart_replica(rng).await,
-            Fault::KillReplica => Some(self.kill_replica(rng).await),
+            Fault::KillPod => kills.push(ChosenPod::of(service, rng).await.kill().await),
+            Fault::ForceDeletePod => ChosenPod::of(service, rng).await.force_delete(service).await,
+            Fault::RestartReplica => self.replace(&self.replica_to_end(rng).await).await,
+            Fault::KillReplica => kills.push(self.kill_replica(rng).await),
             Fault::FreezeLeader => self.freeze_leader(rng).await,
-            Fault::FreezeApiServer => Some(freeze_api_server(service, rng).await),
+            Fault::FreezeApiServer => kills.push(freeze_api_server(service, rng).await),
+            Fault::PartitionNode => self.partition_node(rng).await,
+            Fault::LoseNode => kills.extend(self.lose_node(rng).await),
             Fault::UpgradeEverything => self.upgrade_everything().await,
-        };
+        }
         self.until_recovered().await;
         let span = began..SystemTime::now();
-        let effect =
-            disruption.as_ref().map(|disruption| format!(": {disruption}")).unwrap_or_default();
-        println!("  {fault:?} {}{effect}", record::show(&span));
-        record.disruptions.extend(disruption);
+        println!("  {fault:?} {}", record::show(&span));
+        kills.iter().for_each(|kill| println!("    {kill}"));
+        record.kills.append(kills);
         record.faults.push((fault, span));
     }
 
-    fn loaded(&self) -> impl Iterator<Item = &Service> {
-        self.services.iter().filter(|service| service.role != Role::Intermittent)
+    pub fn steady(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().filter(|service| Role::STEADY.contains(&service.role))
     }
 
-    async fn roll_out(&self) -> Option<Disruption> {
-        join_all(self.loaded().map(async |service| {
+    async fn roll_out(&self) {
+        join_all(self.steady().map(async |service| {
             let old = service.serving();
-            service.shop.namespace.kubectl("rollout restart deployment/app").await;
+            service.kubectl("rollout restart").await;
             service.until_gone(&old).await;
         }))
         .await;
-        None
     }
 
-    async fn restart_replica(&self, rng: &mut Rng) -> Option<Disruption> {
-        let old = self.replica_to_end(rng).await;
-        self.release.namespace.kubectl(&format!("delete pod/{}", old.name)).await;
-        None
+    /// This also follows each kill, because a kubelet doubles its delay with every restart in a pod.
+    async fn replace(&self, replica: &Replica) {
+        self.release.namespace.kubectl(&format!("delete pod/{}", replica.name)).await;
     }
 
     /// The kubelet starts it again in the same pod.
-    async fn kill_replica(&self, rng: &mut Rng) -> Disruption {
+    async fn kill_replica(&self, rng: &mut Rng) -> Kill {
         let replica = self.replica_to_end(rng).await;
-        let front_ports =
-            join_all(self.services.iter().map(|service| service.shop.front_at(&replica))).await;
         let process = process_of(&self.release.namespace, &replica.name).await;
-        disrupt(Effect::ReplicaKilled(replica.ip), async {
-            process.kill().await;
-            join_all(front_ports.into_iter().map(shop::until_connectable)).await;
-        })
-        .await
+        let began = SystemTime::now();
+        process.kill().await;
+        until_ready(&replica).await;
+        let span = began..SystemTime::now();
+        self.until_recovered().await;
+        self.replace(&replica).await;
+        Kill { victim: Victim::Replica, ip: replica.ip, span }
     }
 
     /// For longer than a failover takes.
-    async fn freeze_leader(&self, rng: &mut Rng) -> Option<Disruption> {
+    async fn freeze_leader(&self, rng: &mut Rng) {
         let leader = self.leader().await;
         let _frozen = process_of(&self.release.namespace, &leader.name).await.freeze();
         sleep(Duration::from_secs(rng.u64(11..15))).await;
-        None
     }
 
-    async fn upgrade_everything(&self) -> Option<Disruption> {
+    /// For less than wakegate takes to give a connection up.
+    async fn partition_node(&self, rng: &mut Rng) {
+        self.disconnect_node().await;
+        sleep(Duration::from_millis(rng.u64(2000..4000))).await;
+        self.node.reconnect().await;
+    }
+
+    /// As when it loses power: its processes die, and no packet says so. It is back before
+    /// Kubernetes would notice, so its pods count as ready all the while.
+    async fn lose_node(&self, rng: &mut Rng) -> Vec<Kill> {
+        let mut replicas = self.release.replicas().await;
+        replicas.retain(|replica| replica.node == self.node.name);
+        assert!(!replicas.is_empty(), "{} has no replica", self.node.name);
+        let began = SystemTime::now();
+        self.disconnect_node().await;
+        let on_node = |service: &Service| service.running(|pod| self.node.has(pod.address.ip()));
+        let pods: Vec<_> = self.services.iter().map(on_node).collect();
+        self.node.kill_containers().await;
+        join_all(self.services.iter().zip(&pods).map(|(service, pods)| service.until_gone(pods)))
+            .await;
+        sleep(Duration::from_secs(rng.u64(15..25))).await;
+        self.node.reconnect().await;
+        join_all(replicas.iter().map(until_ready)).await;
+        self.until_recovered().await;
+        // The lagging node has then heard of all that the kubelet had to report.
+        sleep(LAG).await;
+
+        let span = began..SystemTime::now();
+        let kill = |victim, ip: IpAddr| Kill { victim, ip, span: span.clone() };
+        let mut kills: Vec<_> =
+            pods.iter().flatten().map(|it| kill(Victim::Pod(it.id), it.ip)).collect();
+        for replica in &replicas {
+            self.replace(replica).await;
+            kills.push(kill(Victim::Replica, replica.ip));
+        }
+        kills
+    }
+
+    /// The journals stay in reach, so that the audit knows what its pods did.
+    async fn disconnect_node(&self) {
+        let journals: Vec<_> = self.services.iter().map(|it| it.journal.address.port()).collect();
+        self.node.disconnect(&journals).await;
+    }
+
+    async fn upgrade_everything(&self) {
         let old = self.release.replicas().await;
         tokio::join!(self.release.upgrade(values("next")), self.roll_out());
         self.release.until_gone(&old).await;
-        None
     }
 
     /// The leader, unless that is the spared one.
@@ -179,77 +223,59 @@ impl FaultInjector {
 
 /// The request is the chart's own, which the other tests lower: it is also the share of a busy CPU.
 fn values(version: &str) -> Value {
-    let resources = json!({"requests": {"cpu": "100m"}});
-    json!({"replicas": REPLICAS, "resources": resources, "podAnnotations": {"version": version}})
+    json!({
+        "replicas": REPLICAS, "tls": {"secrets": ["soak"]},
+        "resources": {"requests": {"cpu": "100m"}}, "podAnnotations": {"version": version},
+    })
 }
 
-async fn scale_out_and_in(service: &Service) -> Option<Disruption> {
+async fn until_ready(replica: &Replica) {
+    let admin = (replica.ip, ADMIN_PORT).into();
+    shop::until_connectable(admin).await;
+    let is_ready = async || caller::get(admin, "/readyz").await.status().is_success().then_some(());
+    eventually(&format!("{} to be ready", replica.name), is_ready).await;
+}
+
+async fn scale_out_and_in(service: &Service) {
     for count in [service.role.pods() + 2, service.role.pods()] {
-        service.shop.namespace.kubectl(&format!("scale deployment/app --replicas {count}")).await;
+        service.kubectl(&format!("scale --replicas {count}")).await;
         service.until_served_by(count).await;
     }
-    None
 }
 
 /// Halfway through, a pod dies, and nobody can tell wakegate.
-async fn freeze_api_server(service: &Service, rng: &mut Rng) -> Disruption {
-    let victim = Victim::among(service, rng).await;
+async fn freeze_api_server(service: &Service, rng: &mut Rng) -> Kill {
+    let pod = ChosenPod::of(service, rng).await;
     let half = Duration::from_secs(rng.u64(6..25));
     let _frozen = Process::api_server().await.freeze();
     sleep(half).await;
-    let disruption = victim.kill().await;
+    let kill = pod.kill().await;
     sleep(half).await;
-    disruption
+    kill
 }
 
-impl<'a> Victim<'a> {
-    async fn among(service: &'a Service, rng: &mut Rng) -> Self {
-        let ((id, name), namespace) =
-            (rng.choice(service.serving()).unwrap(), &service.shop.namespace);
-        Self { id, process: process_of(namespace, &name).await, name, namespace }
-    }
-
-    async fn kill(self) -> Disruption {
-        disrupt(Effect::PodKilled(self.id), self.process.kill()).await
-    }
-
-    /// The kubelet leaves the process two seconds after its SIGTERM.
-    async fn force_delete(self) -> Disruption {
-        disrupt(Effect::PodKilled(self.id), async {
-            self.namespace.kubectl(&format!("delete pod/{} --force", self.name)).await;
-            self.process.until_gone().await;
-        })
-        .await
-    }
-
-    /// Only the node still reaches it. So the journal goes on, and Kubernetes goes on calling the
-    /// pod ready, as it does when a node is lost.
-    async fn cut_off(self, rng: &mut Rng) -> Disruption {
-        let pod = self.namespace.get(&format!("pod/{}", self.name)).await;
-        let node = ip(&pod["status"]["hostIP"]);
-        let nft = async |rules: &str| {
-            self.namespace.kubectl(&format!("exec {} -- /nft {rules}", self.name)).await
-        };
-        let chain = |hook, side| {
-            format!(
-                "add chain ip hole {hook} {{ type filter hook {hook} priority 0 ; }} ; \
-                 add rule ip hole {hook} ip {side} != {node} drop"
-            )
-        };
-        let (input, output) = (chain("input", "saddr"), chain("output", "daddr"));
-        disrupt(Effect::PodCutOff(self.id), async {
-            nft(&format!("add table ip hole ; {input} ; {output}")).await;
-            sleep(Duration::from_secs(rng.u64(12..20))).await;
-            nft("delete table ip hole").await;
-        })
-        .await
-    }
+struct ChosenPod {
+    running: Running,
+    process: Process,
 }
 
-async fn disrupt(effect: Effect, action: impl Future<Output = ()>) -> Disruption {
-    let began = SystemTime::now();
-    action.await;
-    Disruption { effect, span: began..SystemTime::now() }
+impl ChosenPod {
+    async fn of(service: &Service, rng: &mut Rng) -> Self {
+        let running = rng.choice(service.serving()).unwrap();
+        Self { process: process_of(&service.namespace, &running.pod).await, running }
+    }
+
+    async fn kill(self) -> Kill {
+        let (began, Running { id, ip, .. }) = (SystemTime::now(), self.running);
+        self.process.kill().await;
+        Kill { victim: Victim::Pod(id), ip, span: began..SystemTime::now() }
+    }
+
+    /// The kubelet leaves the process two seconds after its SIGTERM, which is time enough.
+    async fn force_delete(self, service: &Service) {
+        service.namespace.kubectl(&format!("delete pod/{} --force", self.running.pod)).await;
+        self.process.until_gone().await;
+    }
 }
 
 async fn process_of(namespace: &Namespace, pod: &str) -> Process {

@@ -6,7 +6,6 @@ mod audit;
 mod call;
 mod callers;
 mod faults;
-mod node;
 mod record;
 mod report;
 mod usage;
@@ -20,14 +19,15 @@ use futures_util::future::join_all;
 use self::audit::Verdict;
 use self::callers::Callers;
 use self::faults::{Fault, FaultInjector};
-use self::node::Dials;
 use self::record::Record;
+use self::report::Coverage;
 use self::usage::Usage;
-use self::workloads::Service;
+use self::workloads::{Role, Service};
 use crate::harness::{from_run_script, measured};
+use crate::install::in_place::support::destinations::Destinations;
 
-/// Twenty minutes make a million.
-const REQUESTS_PER_MINUTE: u32 = 50_000;
+/// Twenty-five minutes make five million.
+const REQUESTS_PER_MINUTE: u32 = 200_000;
 
 #[tokio::test]
 async fn every_request_is_accounted_for() {
@@ -36,8 +36,9 @@ async fn every_request_is_accounted_for() {
     let length = Duration::from_mins(minutes.into());
     let enough = (minutes * REQUESTS_PER_MINUTE) as usize;
 
-    let (dials, injector) = (Dials::trace().await, FaultInjector::set().await);
-    let mut soak = Soak { injector, dials, rng: Rng::with_seed(seed), record: Record::default() };
+    let (destinations, injector) = (Destinations::trace().await, FaultInjector::install().await);
+    let (rng, record) = (Rng::with_seed(seed), Record::default());
+    let mut soak = Soak { injector, destinations, rng, record };
     let (unused, mut rests) = (Usage::of(soak.injector.spared), Vec::new());
     let began = Instant::now();
     loop {
@@ -64,33 +65,39 @@ async fn every_request_is_accounted_for() {
     report::print(&soak.record, &verdict);
     usage::print(unused, &rests);
     assert!(verdict.violations.is_empty(), "{}", report::violations(&verdict.violations));
+    for role in Role::ALL {
+        let Coverage { calls, direct, .. } = Coverage::of(&soak.record, role);
+        assert!(direct < calls, "wakegate was never in the path of {role:?}");
+        assert_eq!(direct > 0, role.may_be_direct(), "{direct} calls to {role:?} were direct");
+    }
+    join_all(soak.injector.services.iter().map(Service::until_asleep)).await;
     assert!(soak.record.calls.len() >= enough, "this machine is too slow for {enough} requests");
 }
 
 struct Soak {
     injector: FaultInjector,
-    dials: Dials,
+    destinations: Destinations,
     rng: Rng,
     record: Record,
 }
 
 impl Soak {
-    /// Wakes every workload with the full load, injects the faults in turn, and lets all sleep
-    /// again. The verdict covers the earlier rounds too.
+    /// Wakes every workload with the full load, injects the faults in turn, and lets those with a
+    /// steady load sleep again. The verdict covers the earlier rounds too.
     async fn round(&mut self, faults: &[Fault]) -> Verdict {
-        let Self { injector, dials, rng, record } = self;
-        let callers = Callers::start(&injector.services, rng);
+        let Self { injector, destinations, rng, record } = self;
+        let callers = Callers::start(&injector.services, rng).await;
         injector.until_recovered().await;
         for fault in faults {
             // So that a fault meets the callers and wakegate's timers at any point of their cycles.
             tokio::time::sleep(Duration::from_millis(rng.u64(500..2500))).await;
             injector.inject(*fault, &mut rng.fork(), record).await;
         }
-        record.calls.extend(callers.stop().await);
-        join_all(injector.services.iter().map(|service| service.shop.until_replicas(0))).await;
+        callers.stop(record).await;
+        join_all(injector.steady().map(Service::until_asleep)).await;
 
         record.pods = injector.services.iter().flat_map(Service::pods).collect();
-        record.dialed = dials.destinations().await;
+        record.destinations = destinations.read().await;
         audit::audit(record)
     }
 }

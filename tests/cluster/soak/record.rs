@@ -4,23 +4,25 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use super::call::{Failure, Kind};
 use super::faults::Fault;
 use super::workloads::Role;
+use crate::install::in_place::support::destinations::ConnectionId;
 
 pub type Span = Range<SystemTime>;
 
 #[derive(Default)]
 pub struct Record {
     pub calls: Vec<Call>,
+    pub failed_dials: Vec<FailedDial>,
     pub pods: Vec<PodRecord>,
-    /// The replica that kube-proxy chose for each connection, by the connection's source.
-    pub dialed: HashMap<SocketAddr, IpAddr>,
-    pub disruptions: Vec<Disruption>,
+    /// The replica or pod that kube-proxy chose for each connection.
+    pub destinations: HashMap<ConnectionId, IpAddr>,
+    pub kills: Vec<Kill>,
     /// From each fault's start until everything was whole again.
     pub faults: Vec<(Fault, Span)>,
 }
@@ -30,9 +32,18 @@ pub struct Call {
     pub service: Role,
     pub kind: Kind,
     /// Of the last connection that it was tried on.
-    pub source: SocketAddr,
+    pub connection: ConnectionId,
     pub open: Span,
     pub outcome: Result<(), Failure>,
+}
+
+/// A connection that did not come about. Nothing was sent on it, and its caller dialed again.
+pub struct FailedDial {
+    pub service: Role,
+    pub address: IpAddr,
+    pub connection: ConnectionId,
+    pub open: Span,
+    pub cause: String,
 }
 
 /// One process of the app: a container that is restarted counts again.
@@ -44,30 +55,34 @@ pub struct PodId {
 
 pub struct PodRecord {
     pub id: PodId,
+    pub ip: IpAddr,
     /// The calls that it began to execute.
     pub executed: Vec<u64>,
-    pub stopping: Option<Span>,
 }
 
-/// What a fault did to one process, which may cost requests.
-pub struct Disruption {
-    pub effect: Effect,
+/// A process that got SIGKILL. Nothing else may cost a request.
+pub struct Kill {
+    pub victim: Victim,
+    pub ip: IpAddr,
+    /// Until callers could know that it had died, or a new process served in its place.
     pub span: Span,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Effect {
-    /// Lasts until a new process listens at that address.
-    ReplicaKilled(IpAddr),
-    /// Lasts until the process is gone.
-    PodKilled(PodId),
-    /// Lasts until packets pass again.
-    PodCutOff(PodId),
+pub enum Victim {
+    Replica,
+    Pod(PodId),
 }
 
-impl Call {
-    pub fn was_open_during(&self, span: &Span) -> bool {
-        self.open.start <= span.end && span.start <= self.open.end
+impl Record {
+    pub fn kills_during(&self, span: &Span) -> impl Iterator<Item = &Kill> {
+        self.kills.iter().filter(move |kill| overlap(&kill.span, span))
+    }
+
+    /// Whether the call's connection led to one of its service's pods, past wakegate.
+    pub fn was_direct(&self, call: &Call) -> bool {
+        let destination = self.destinations.get(&call.connection);
+        self.pods.iter().any(|pod| pod.id.service == call.service && Some(&pod.ip) == destination)
     }
 }
 
@@ -79,10 +94,20 @@ impl fmt::Display for Call {
     }
 }
 
-impl fmt::Display for Disruption {
+impl fmt::Display for FailedDial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.effect, show(&self.span))
+        write!(f, "a dial to {:?} {} ({})", self.service, show(&self.open), self.cause)
     }
+}
+
+impl fmt::Display for Kill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "killed {:?} at {} {}", self.victim, self.ip, show(&self.span))
+    }
+}
+
+pub fn overlap(one: &Span, other: &Span) -> bool {
+    one.start <= other.end && other.start <= one.end
 }
 
 /// In the time of wakegate's log.

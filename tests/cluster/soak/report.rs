@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::audit::Verdict;
 use super::faults::Fault;
-use super::record::{self, Record};
+use super::record::{self, Record, Span};
 use super::workloads::Role;
 use crate::harness::measured;
 
@@ -18,15 +18,36 @@ pub fn print(record: &Record, verdict: &Verdict) {
     }
     measured(format!("{} requests: {kinds:?}", record.calls.len()));
     let failed = record.calls.iter().filter(|call| call.outcome.is_err()).count();
-    measured(format!("{failed} failed; explained: {:?}", verdict.explained));
+    measured(format!("{failed} failed; unavoidable: {:?}", verdict.unavoidable));
+    measured(format!("{} dials failed and were made again", record.failed_dials.len()));
     measured(format!("{} idempotent requests were executed again", verdict.repeated));
-    let naps = record.pods.iter().filter(|pod| pod.id.service == Role::Intermittent).count();
-    measured(format!("{} pods, {naps} of them for the service that naps", record.pods.len()));
-    for (fault, Cost { times, failed, slowest, slowest_limited }) in costs(record) {
+    for role in Role::ALL {
+        let Coverage { calls, direct, pods } = Coverage::of(record, role);
+        measured(format!("{role:?}: {calls} requests, {direct} of them direct; {pods} processes"));
+    }
+    for (fault, Cost { times, failed, failed_dials, slowest }) in costs(record) {
         measured(format!(
-            "{fault:?} × {times}: {failed} failed; the slowest request took {slowest:.1?}, \
-             and {slowest_limited:.1?} with a limit"
+            "{fault:?} × {times}: {failed} requests and {failed_dials} dials failed; \
+             the slowest request took {slowest:.1?}"
         ));
+    }
+}
+
+/// What one workload went through.
+pub struct Coverage {
+    pub calls: usize,
+    pub direct: usize,
+    pub pods: usize,
+}
+
+impl Coverage {
+    pub fn of(record: &Record, role: Role) -> Self {
+        let calls = || record.calls.iter().filter(|call| call.service == role);
+        Self {
+            calls: calls().count(),
+            direct: calls().filter(|call| record.was_direct(call)).count(),
+            pods: record.pods.iter().filter(|pod| pod.id.service == role).count(),
+        }
     }
 }
 
@@ -34,28 +55,30 @@ pub fn print(record: &Record, verdict: &Verdict) {
 struct Cost {
     times: usize,
     failed: usize,
+    failed_dials: usize,
     slowest: Duration,
-    slowest_limited: Duration,
 }
 
-/// A call counts for the first fault during which it was open.
+/// A call or a dial counts for the first fault during which it was open.
 fn costs(record: &Record) -> BTreeMap<Fault, Cost> {
+    let first_during = |open: &Span| {
+        let over = record.faults.partition_point(|(_, span)| span.end < open.start);
+        record.faults.get(over).filter(|(_, span)| record::overlap(span, open)).map(|it| it.0)
+    };
     let mut costs = BTreeMap::<_, Cost>::new();
     for (fault, _) in &record.faults {
         costs.entry(*fault).or_default().times += 1;
     }
+    for fault in record.failed_dials.iter().filter_map(|dial| first_during(&dial.open)) {
+        costs.entry(fault).or_default().failed_dials += 1;
+    }
     for call in &record.calls {
-        let over = record.faults.partition_point(|(_, span)| span.end < call.open.start);
-        let first = record.faults.get(over).filter(|(_, span)| call.was_open_during(span));
-        let Some((fault, _)) = first else { continue };
-        let cost = costs.entry(*fault).or_default();
+        let Some(fault) = first_during(&call.open) else { continue };
+        let cost = costs.entry(fault).or_default();
         cost.failed += usize::from(call.outcome.is_err());
-        let slowest = match call.service {
-            Role::Busy => &mut cost.slowest,
-            Role::Limited => &mut cost.slowest_limited,
-            Role::Intermittent => continue,
-        };
-        *slowest = record::length(&call.open).max(*slowest);
+        if Role::STEADY.contains(&call.service) {
+            cost.slowest = record::length(&call.open).max(cost.slowest);
+        }
     }
     costs
 }

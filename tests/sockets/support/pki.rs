@@ -51,10 +51,19 @@ impl Authority {
         Identity { chain: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
-    /// Connects and verifies. `offered` is for ALPN.
     pub async fn connect(
         &self,
         address: SocketAddr,
+        name: &str,
+        offered: &[&str],
+    ) -> std::io::Result<TlsStream<TcpStream>> {
+        self.handshake(TcpStream::connect(address).await?, name, offered).await
+    }
+
+    /// Verifies the server. `offered` is for ALPN.
+    pub async fn handshake(
+        &self,
+        stream: TcpStream,
         name: &str,
         offered: &[&str],
     ) -> std::io::Result<TlsStream<TcpStream>> {
@@ -64,8 +73,7 @@ impl Authority {
         let config = config.with_safe_default_protocol_versions().unwrap();
         let mut config = config.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = offered.iter().map(|it| it.as_bytes().to_vec()).collect();
-        let (name, stream) =
-            (name.to_owned().try_into().unwrap(), TcpStream::connect(address).await?);
+        let name = name.to_owned().try_into().unwrap();
         stream.set_nodelay(true)?;
         TlsConnector::from(Arc::new(config)).connect(name, stream).await
     }

@@ -15,5 +15,5 @@ mod manual;
 mod refusals;
 mod rounds;
 mod services;
-mod support;
+pub mod support;
 mod waking;

@@ -73,7 +73,8 @@ impl<'a> Evidence<'a> {
 
 #[test]
 fn a_failure_is_excused_only_with_its_cause() {
-    use super::{callers::Kind, destinations::ConnectionId, killer::Switch};
+    use super::{callers::Kind, killer::Switch};
+    use crate::install::in_place::support::destinations::ConnectionId;
 
     let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
     let [pod, killed, other] = [1, 2, 3].map(|host| IpAddr::from([10, 0, 0, host]));

@@ -13,13 +13,13 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::body::Body;
 
-use super::destinations::ConnectionId;
 use crate::harness::TIMEOUT;
 use crate::harness::caller::{self, Connection};
 use crate::harness::node::Node;
 use crate::harness::workload::Protocol;
 use crate::install::in_place::support::app::App;
 use crate::install::in_place::support::callers::{PERIOD, nodes};
+use crate::install::in_place::support::destinations::ConnectionId;
 use crate::wire;
 
 pub const HTTP_PORT: u16 = 80;

@@ -4,7 +4,6 @@
 
 mod audit;
 mod callers;
-mod destinations;
 mod killer;
 mod round;
 
@@ -16,9 +15,9 @@ use serde_json::json;
 
 use self::audit::Evidence;
 use self::callers::Callers;
-use self::destinations::Destinations;
 use self::killer::Killer;
 use super::support::app::App;
+use super::support::destinations::Destinations;
 use super::support::{install, tenant};
 use crate::harness::{from_run_script, measured};
 

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod app;
 pub mod callers;
+pub mod destinations;
 pub mod gateway;
 pub mod install;
 pub mod tenant;

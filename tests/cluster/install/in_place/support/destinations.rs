@@ -9,16 +9,16 @@ use serde_json::Value;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 
+use super::callers::nodes;
 use crate::harness::command;
 use crate::harness::node::Node;
-use crate::install::in_place::support::callers::nodes;
 use crate::install::support::{each, ip};
 
 /// The chain runs after kube-proxy has chosen the destination.
 const RULES: &str = "
-    add table ip rounds
-    delete table ip rounds
-    table ip rounds {
+    add table ip callers
+    delete table ip callers
+    table ip callers {
         set destinations { type mark . ipv4_addr; flags dynamic; size 10000000; }
         chain note {
             type filter hook output priority filter - 1
@@ -56,10 +56,10 @@ impl Destinations {
         Self(())
     }
 
-    pub async fn read(self) -> HashMap<ConnectionId, IpAddr> {
+    pub async fn read(&self) -> HashMap<ConnectionId, IpAddr> {
         let mut found = HashMap::new();
         for node in nodes().await {
-            let mut list = node.command("nft --json list set ip rounds destinations");
+            let mut list = node.command("nft --json list set ip callers destinations");
             let listing = command::run(&mut list, "").await.unwrap();
             let listing: Value = serde_json::from_str(&listing).unwrap();
             for element in each(&listing["nftables"]).flat_map(|it| each(&it["set"]["elem"])) {
