@@ -5,10 +5,6 @@ mod readers;
 
 use crate::support::*;
 
-fn shop(spec: Value, pods: impl IntoIterator<Item = Listed>) -> App {
-    Api::start().app("shop").running(pods).activated(fronted(spec))
-}
-
 /// Stores a Service with the front's name, which consents to adoption unless `changes` undo that.
 fn put_front(shop: &App, changes: Value) {
     let mut front = json!({
@@ -21,7 +17,7 @@ fn put_front(shop: &App, changes: Value) {
 
 #[tokio::test]
 async fn a_missing_front_is_created_and_wakes_the_workload_whatever_the_host() {
-    let shop = shop(scaled("1h"), []);
+    let shop = fronted_shop(scaled("1h"), []);
     let [leader, follower] = shop.api.replicas().await;
     let front = shop.is_fronted_by(&[&follower, &leader]).await;
     shop.reports("Valid").await;
@@ -38,7 +34,7 @@ async fn a_missing_front_is_created_and_wakes_the_workload_whatever_the_host() {
 #[tokio::test]
 async fn a_replica_accepts_until_it_is_taken_out_and_the_port_outlives_it() {
     let pod = Pod::listening();
-    let shop = shop(json!({}), [pod.ready()]);
+    let shop = fronted_shop(json!({}), [pod.ready()]);
     let [old, new] = shop.api.replicas().await;
     let front = shop.is_fronted_by(&[&old, &new]).await;
     shop.api.inject(Verb::Update, "endpointslices", Fault::Status(500));
@@ -69,7 +65,7 @@ async fn a_replica_that_was_taken_out_still_accepts_from_a_node_that_lags() {
 
 #[tokio::test]
 async fn a_replica_that_dies_is_taken_out() {
-    let shop = shop(json!({}), []);
+    let shop = fronted_shop(json!({}), []);
     let [leader, follower] = shop.api.replicas().await;
     shop.is_fronted_by(&[&leader, &follower]).await;
     leader.signal(Signal::KILL);
@@ -91,7 +87,7 @@ async fn a_replica_that_cannot_listen_is_not_listed() {
 #[tokio::test]
 async fn adoption_clears_what_the_selector_left_and_nothing_else() {
     let pod = Pod::listening();
-    let shop = shop(json!({}), [pod.ready()]);
+    let shop = fronted_shop(json!({}), [pod.ready()]);
     put_front(&shop, json!({}));
     for (name, manager) in [("old", "endpointslice-controller.k8s.io"), ("own", "someone.test")] {
         let labels = json!({"kubernetes.io/service-name": FRONT, "endpointslice.kubernetes.io/managed-by": manager});
@@ -111,7 +107,7 @@ async fn adoption_clears_what_the_selector_left_and_nothing_else() {
 #[tokio::test]
 async fn a_service_that_cannot_be_a_front_is_left_alone_and_its_workload_stays_awake() {
     let pod = Pod::listening();
-    let shop = shop(scaled("100ms"), [pod.ready()]);
+    let shop = fronted_shop(scaled("100ms"), [pod.ready()]);
     let two_ports = json!([{"name": "a", "port": 1}, {"name": "b", "port": 2}]);
     let cases = [
         (json!({"spec": {"selector": {"app": "shop"}}}), "FrontNotAdoptable", "has a selector"),
@@ -151,7 +147,7 @@ async fn a_front_cannot_be_its_own_backend() {
 
 #[tokio::test]
 async fn a_namespace_has_a_cap_and_a_released_port_rests() {
-    let shop = shop(json!({}), []);
+    let shop = fronted_shop(json!({}), []);
     let leader = shop.api.replica_with(&["--front-ports-per-namespace", "1"]).await;
     let released = shop.is_fronted_by(&[&leader]).await;
     let blog = shop.api.app("blog").activated(json!({"front": "news"}));
@@ -173,7 +169,7 @@ async fn a_process_that_stands_alone_says_that_it_cannot_publish_a_front() {
 #[tokio::test]
 async fn time_in_which_callers_went_past_wakegate_does_not_count_as_idle() {
     let pod = Pod::listening();
-    let shop = shop(scaled("1s"), [pod.ready()]);
+    let shop = fronted_shop(scaled("1s"), [pod.ready()]);
     put_front(&shop, json!({"spec": {"selector": {"app": "shop"}}}));
     let _leader = shop.api.replica().await;
     shop.reports("FrontNotAdoptable").await;
@@ -188,7 +184,7 @@ async fn time_in_which_callers_went_past_wakegate_does_not_count_as_idle() {
 #[tokio::test]
 async fn a_front_with_a_fault_still_follows_the_replicas() {
     let pod = Pod::listening();
-    let shop = shop(json!({}), [pod.ready()]);
+    let shop = fronted_shop(json!({}), [pod.ready()]);
     let [old] = shop.api.replicas().await;
     shop.is_fronted_by(&[&old]).await;
     shop.set_ports(
@@ -207,7 +203,7 @@ async fn a_front_with_a_fault_still_follows_the_replicas() {
 
 #[tokio::test]
 async fn a_port_that_a_front_still_leads_to_is_not_given_away_after_a_restart() {
-    let shop = shop(json!({}), []);
+    let shop = fronted_shop(json!({}), []);
     let flags = ["--front-ports", "20000-20000"];
     let first = shop.api.replica_with(&flags).await;
     shop.is_fronted_by(&[&first]).await;
@@ -224,7 +220,7 @@ async fn a_port_that_a_front_still_leads_to_is_not_given_away_after_a_restart() 
 #[tokio::test]
 async fn a_front_with_endpoints_of_its_own_is_not_taken_for_published() {
     let pod = Pod::listening();
-    let shop = shop(json!({}), [pod.ready()]);
+    let shop = fronted_shop(json!({}), [pod.ready()]);
     put_front(&shop, json!({}));
     App { api: shop.api.clone(), namespace: NAMESPACE.into(), name: FRONT.into() }
         .list([pod.ready()]);

@@ -333,12 +333,6 @@ fn put_scaled_object(shop: &App, change: Value) {
     shop.put("keda.sh/v1alpha1", "ScaledObject", object);
 }
 
-async fn explanation(shop: &App) -> String {
-    let explain = shop.api.command("explain").args(&["shop", "-n", NAMESPACE]).spawn();
-    explain.exits_with(0).await;
-    explain.file("stdout")
-}
-
 #[tokio::test]
 async fn a_follower_writes_the_first_pod_when_the_replica_with_kedas_stream_is_lost() {
     let lose = async |signal| {
@@ -372,7 +366,7 @@ async fn it_writes_no_pod_while_the_scaled_object_is_paused_or_cannot_be_read() 
         let _request = gate.enqueue(gate.get("/")).await;
         throughout(secs(7), "it stays at zero", async || shop.scale_writes().is_empty()).await;
         let cause = if pause.is_some() { "ScaledObject shop is paused" } else { "cannot wake" };
-        assert!(explanation(&shop).await.contains(cause));
+        assert!(shop.output("explain shop").await.contains(cause));
 
         shop.api.heal();
         put_scaled_object(&shop, annotated("paused", "false"));
@@ -391,7 +385,7 @@ async fn status_and_explain_say_why_keda_is_not_asking() {
         let is_reported = async || shop.status().to_string().contains("KedaNotAsking");
         eventually_within(secs(40), "it is reported", is_reported).await;
         assert!(shop.reports("KedaNotAsking").await.contains(cause), "{cause}");
-        assert!(explanation(&shop).await.contains(cause), "{cause}");
+        assert!(shop.output("explain shop").await.contains(cause), "{cause}");
 
         put_scaled_object(&shop, json!({}));
         keda.finds_active(false).await;
@@ -461,7 +455,7 @@ async fn keda_is_told_to_keep_every_pod_of_a_stateful_set_that_would_lose_its_vo
 
 #[tokio::test]
 async fn leaving_does_not_wait_for_a_workload_that_keda_keeps_at_zero_and_says_how_to_wake_it() {
-    let shop = Api::start().app("shop").activated(fronted(by_keda("1h")));
+    let shop = fronted_shop(by_keda("1h"), []);
     let (leader, _) = replica(&shop.api).await;
     shop.is_fronted_by(&[&leader]).await;
 

@@ -122,19 +122,6 @@ async fn held_bytes_are_bounded() {
     assert!(pod.served() > 0);
 }
 
-/// User and system time so far, in hundredths of a second.
-fn cpu_ticks(gate: &Wakegate) -> u64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", gate.pid().as_raw_pid())).unwrap();
-    stat.rsplit_once(") ")
-        .unwrap()
-        .1
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<u64>().unwrap())
-        .sum()
-}
-
 #[tokio::test]
 async fn running_out_of_file_descriptors_neither_spins_nor_kills() {
     const LIMIT: u64 = 100;
@@ -156,9 +143,9 @@ async fn running_out_of_file_descriptors_neither_spins_nor_kills() {
     // No descriptor is left for a connection to the pod either.
     early.request("POST /", &[]).await;
 
-    let (ticks, lines) = (cpu_ticks(&gate), gate.log().lines().count());
+    let (ticks, lines) = (gate.cpu_ticks(), gate.log().lines().count());
     sleep(secs(2)).await;
-    assert!(cpu_ticks(&gate) - ticks < 30, "it spins");
+    assert!(gate.cpu_ticks() - ticks < 30, "it spins");
     assert!(gate.log().lines().count() - lines < 100, "it floods the log");
 
     drop(crowd);

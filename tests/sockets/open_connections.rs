@@ -12,7 +12,7 @@ fn ignoring(idle_after: &str) -> Value {
 
 fn database(mut spec: Value, wake_on: &str, pods: impl IntoIterator<Item = Listed>) -> App {
     spec["ports"] = json!([{"name": "main", "protocol": "tcp", "wakeOn": wake_on}]);
-    Api::start().app("shop").running(pods).activated(fronted(spec))
+    fronted_shop(spec, pods)
 }
 
 fn greeter() -> Pod {

@@ -305,9 +305,8 @@ async fn a_stateful_set_that_would_lose_its_volumes_is_woken_and_never_given_up(
 #[tokio::test]
 async fn the_sleep_command_refuses_a_stateful_set_that_would_lose_its_volumes() {
     let shop = stateful(&[Pod::listening()], "Delete", json!({}));
-    for flags in [&["--force", "--allow-statefulset"][..], &["--pause"], &[]] {
-        let sleep = shop.api.command("sleep").args(&["shop", "-n", NAMESPACE]).args(flags);
-        sleep.spawn().fails_with(1, "would delete its volumes").await;
+    for line in ["sleep shop --force --allow-statefulset", "sleep shop --pause", "sleep shop"] {
+        shop.refuses(line, "would delete its volumes").await;
     }
     assert!(shop.api.log().iter().all(|call| matches!(call.verb, Verb::Get | Verb::List)));
 }

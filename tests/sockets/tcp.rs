@@ -7,7 +7,7 @@ use crate::support::*;
 
 fn database(mut spec: Value, pods: impl IntoIterator<Item = Listed>) -> App {
     spec["ports"] = json!([{"name": "main", "protocol": "tcp"}]);
-    Api::start().app("shop").running(pods).activated(fronted(spec))
+    fronted_shop(spec, pods)
 }
 
 #[tokio::test]

@@ -60,13 +60,6 @@ async fn a_companion_that_does_not_exist_shows_in_status() {
     shop.reports("Valid").await;
 }
 
-/// The processor time that it has used, in hundredths of a second.
-fn ticks(gate: &Wakegate) -> u64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", gate.pid().as_raw_pid())).unwrap();
-    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    fields.skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
-}
-
 #[tokio::test]
 async fn a_long_chain_does_next_to_no_work_while_idle_and_still_wakes_to_its_end() {
     const LINKS: usize = 250;
@@ -84,9 +77,9 @@ async fn a_long_chain_does_next_to_no_work_while_idle_and_still_wakes_to_its_end
 
     // Time on the processor, not on the clock, so a busy machine does not add to it.
     eventually_within(secs(60), "it uses under a thirtieth of a core", async || {
-        let before = ticks(&gate);
+        let before = gate.cpu_ticks();
         sleep(secs(3)).await;
-        ticks(&gate) - before < 10
+        gate.cpu_ticks() - before < 10
     })
     .await;
     let _request = gate.get("/").host("link-0.test").spawn();

@@ -26,11 +26,7 @@ fn shop() -> App {
 
 /// `shop`, asleep behind the front `store` that wakegate has created.
 async fn behind_a_front(spec: Value) -> (App, Replica) {
-    let shop = Api::with_controllers().app("shop").activated(fronted(spec));
-    let [leader] = shop.api.replicas().await;
-    shop.is_fronted_by(&[&leader]).await;
-    shop.reports("Valid").await;
-    (shop, leader)
+    Api::with_controllers().app("shop").activated(fronted(spec)).with_front_served().await
 }
 
 #[tokio::test]

@@ -13,23 +13,6 @@ mod wake_sleep;
 use crate::support::*;
 
 impl App {
-    /// A command line in the app's namespace; `line` is split at spaces.
-    fn wakegate(&self, line: &str) -> Launch {
-        let words: Vec<_> = line.split(' ').collect();
-        self.api.command(words[0]).args(&["-n", &self.namespace]).args(&words[1..])
-    }
-
-    /// Runs a command that must succeed, and gives what it printed.
-    pub async fn output(&self, line: &str) -> String {
-        let process = self.wakegate(line).spawn();
-        process.exits_with(0).await;
-        process.file("stdout")
-    }
-
-    async fn refuses(&self, line: &str, cause: &str) {
-        self.wakegate(line).spawn().fails_with(1, cause).await;
-    }
-
     /// Each write so far, as `Verb resource/name`.
     fn writes(&self) -> Vec<String> {
         let writing = [Verb::Create, Verb::Update, Verb::Patch, Verb::Delete];

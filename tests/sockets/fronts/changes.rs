@@ -1,13 +1,13 @@
 //! A front while its Services and its Activation are edited, deployed again or uninstalled.
 
-use super::{put_front, shop};
+use super::put_front;
 use crate::support::*;
 
 const BYPASSED: &str = r#"wakegate_front_bypassed{namespace="team-a",activation="shop"}"#;
 
 #[tokio::test]
 async fn a_mistyped_front_leaves_the_real_one_leading_to_wakegate() {
-    let shop = shop(scaled("1h"), []);
+    let shop = fronted_shop(scaled("1h"), []);
     put_front(&shop, json!({}));
     let [old] = shop.api.replicas().await;
     shop.is_fronted_by(&[&old]).await;
@@ -44,7 +44,7 @@ async fn a_renamed_port_keeps_its_number_and_its_held_requests() {
     for spec in
         [json!({}), json!({"port": "main", "ports": [{"name": "main", "protocol": "http"}]})]
     {
-        let shop = shop(spec, []);
+        let shop = fronted_shop(spec, []);
         let [leader] = shop.api.replicas().await;
         let front = shop.is_fronted_by(&[&leader]).await;
         let held = leader.enqueue(Call::new(front, "GET", "/")).await;
@@ -77,7 +77,7 @@ async fn a_renamed_port_keeps_its_number_and_its_held_requests() {
 #[tokio::test]
 async fn a_port_over_the_cap_leaves_the_others_their_numbers() {
     let pod = Pod::listening();
-    let shop = shop(json!({}), [pod.ready()]);
+    let shop = fronted_shop(json!({}), [pod.ready()]);
     let leader = shop.api.replica_with(&["--front-ports-per-namespace", "1"]).await;
     let front = shop.is_fronted_by(&[&leader]).await;
     shop.set_ports(json!([{"name": "main", "port": 80}, {"name": "extra", "port": 81}]));
@@ -89,7 +89,7 @@ async fn a_port_over_the_cap_leaves_the_others_their_numbers() {
 #[tokio::test]
 async fn a_selector_that_is_put_back_raises_an_event_and_a_metric() {
     let pod = Pod::listening();
-    let shop = shop(json!({}), [pod.ready()]);
+    let shop = fronted_shop(json!({}), [pod.ready()]);
     let [leader] = shop.api.replicas().await;
     shop.reports("Valid").await;
     assert_eq!(leader.metric(BYPASSED).await, 0.0);
@@ -115,7 +115,7 @@ async fn a_selector_that_is_put_back_raises_an_event_and_a_metric() {
 
 #[tokio::test]
 async fn an_adopted_front_is_never_created_again() {
-    let shop = shop(json!({}), []);
+    let shop = fronted_shop(json!({}), []);
     put_front(&shop, json!({}));
     let [old] = shop.api.replicas().await;
     shop.reports("Valid").await;

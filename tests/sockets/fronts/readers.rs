@@ -1,6 +1,6 @@
 //! What ingresses, load balancers and network plugins read from a front.
 
-use super::{put_front, shop};
+use super::put_front;
 use crate::support::*;
 
 #[tokio::test]
@@ -8,7 +8,7 @@ async fn numeric_target_ports_become_names_where_they_would_mislead() {
     let ports = json!([{"name": "main", "port": 80, "targetPort": 80}, {"name": "b", "port": 81}]);
     // One that is adopted, and one that an earlier release created.
     for labels in [json!({}), json!({"app.kubernetes.io/managed-by": "wakegate.dev"})] {
-        let shop = shop(json!({}), []);
+        let shop = fronted_shop(json!({}), []);
         shop.set_ports(ports.clone());
         put_front(&shop, json!({"metadata": {"labels": labels}, "spec": {"ports": ports}}));
         let _leader = shop.api.replica().await;
@@ -22,7 +22,7 @@ async fn numeric_target_ports_become_names_where_they_would_mislead() {
 #[tokio::test]
 async fn a_replica_is_listed_with_its_pod_node_and_zone() {
     for flags in [&[][..], &["--no-front-target-ref"]] {
-        let shop = shop(json!({}), []);
+        let shop = fronted_shop(json!({}), []);
         let own = json!({
             "addresses": ["127.0.0.1"], "nodeName": "node-1", "zone": "north",
             "targetRef": {"kind": "Pod", "name": "gate", "uid": "u-1"},
@@ -47,7 +47,7 @@ async fn a_replica_is_listed_with_its_pod_node_and_zone() {
 
 #[tokio::test]
 async fn a_stopping_replica_is_listed_as_terminating_until_it_exits() {
-    let shop = shop(json!({}), []);
+    let shop = fronted_shop(json!({}), []);
     let [first, last] = shop.api.replicas().await;
     shop.is_fronted_by(&[&first, &last]).await;
     // The last has no successor to take it out.
@@ -79,7 +79,7 @@ async fn a_stopping_replica_is_listed_as_terminating_until_it_exits() {
 
 #[tokio::test]
 async fn the_front_of_a_deleted_activation_follows_the_replicas_until_it_is_handed_back() {
-    let shop = shop(scaled("1h"), []);
+    let shop = fronted_shop(scaled("1h"), []);
     let [leader, follower] = shop.api.replicas().await;
     shop.is_fronted_by(&[&leader, &follower]).await;
     shop.delete("activations");
@@ -90,7 +90,7 @@ async fn the_front_of_a_deleted_activation_follows_the_replicas_until_it_is_hand
 
 #[tokio::test]
 async fn the_ports_that_openshift_blocks_are_not_given_out() {
-    let shop = shop(json!({}), []);
+    let shop = fronted_shop(json!({}), []);
     let _leader = shop.api.replica_with(&["--front-ports", "22623-22624"]).await;
     shop.reports("FrontUnavailable").await;
 }

@@ -36,11 +36,7 @@ async fn assert_wakes(shop: &App, gate: &Replica, front: SocketAddr) {
 async fn served_shop(api: Api) -> (App, Replica) {
     let mut spec = scaled("1h");
     spec["front"] = json!(FRONT);
-    let shop = api.app("shop").activated(spec);
-    let [leader] = shop.api.replicas().await;
-    shop.is_fronted_by(&[&leader]).await;
-    shop.reports("Valid").await;
-    (shop, leader)
+    api.app("shop").activated(spec).with_front_served().await
 }
 
 async fn assert_survives(api: Api, typo: Value, reason: &str) {

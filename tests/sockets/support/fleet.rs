@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::app::App;
 use super::host::Host;
+use super::manifest::Listed;
 use super::process::Wakegate;
 use super::wait::eventually;
 
@@ -20,6 +21,11 @@ pub fn fronted(mut spec: Value) -> Value {
     merge(&mut spec, &json!({"front": FRONT}));
     spec["hosts"] = Value::Null;
     spec
+}
+
+/// The app `shop` behind a front, in a cluster of its own.
+pub fn fronted_shop(spec: Value, pods: impl IntoIterator<Item = Listed>) -> App {
+    Api::start().app("shop").running(pods).activated(fronted(spec))
 }
 
 pub struct Replica {
@@ -70,6 +76,14 @@ impl Api {
 }
 
 impl App {
+    /// Starts one replica, and waits until the front lists it.
+    pub async fn with_front_served(self) -> (Self, Replica) {
+        let [leader] = self.api.replicas().await;
+        self.is_fronted_by(&[&leader]).await;
+        self.reports("Valid").await;
+        (self, leader)
+    }
+
     pub fn front(&self) -> Value {
         self.api.get("services", &self.namespace, FRONT)
     }

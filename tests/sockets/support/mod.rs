@@ -3,6 +3,7 @@
 mod api;
 mod app;
 mod client;
+mod ctl;
 mod fleet;
 pub mod grpc;
 pub mod h2c;
@@ -27,7 +28,7 @@ pub use tokio::time::sleep;
 pub use self::api::{Api, Expiry, Fault, Verb};
 pub use self::app::{App, HOST, NAMESPACE, scaled, serve, serve_with};
 pub use self::client::{Call, Connection, Pending, Protocol, Streaming, piped};
-pub use self::fleet::{FRONT, INSTALL, Replica, fronted};
+pub use self::fleet::{FRONT, INSTALL, Replica, fronted, fronted_shop};
 pub use self::host::Host;
 pub use self::kubelet::{Kubelet, STATS_TOKEN};
 pub use self::manifest::{Listed, timestamp};

@@ -113,6 +113,13 @@ impl Process {
         Pid::from_child(&self.child.lock())
     }
 
+    /// Its user and system time so far.
+    pub fn cpu_ticks(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid().as_raw_pid())).unwrap();
+        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+        fields.skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+    }
+
     /// A file in the working directory, or nothing if it is not there.
     pub fn file(&self, name: &str) -> String {
         fs::read_to_string(self.home.path().join(name)).unwrap_or_default()
