@@ -79,18 +79,6 @@ async fn an_explanation_names_a_stream_in_another_replica_without_its_query() {
 }
 
 #[tokio::test]
-async fn an_explanation_says_that_wakes_are_being_undone() {
-    let (shop, gate) = serve(scaled("1h"), []).await;
-    let _request = gate.get("/").spawn();
-    shop.is_scaled_to(1).await;
-    shop.set_replicas(0);
-    eventually("it is woken again", async || shop.scale_writes().len() == 2).await;
-    shop.annotate("explain", Some("1"));
-    shop.shows("/explanation/token", "1").await;
-    assert!(shop.status()["explanation"]["notes"].to_string().contains("back to zero"));
-}
-
-#[tokio::test]
 async fn status_events_and_metrics_follow_a_cold_start() {
     let (shop, gate) = serve(scaled("1h"), []).await;
     gate.reaches("Asleep").await;

@@ -36,13 +36,17 @@ async fn a_wake_never_lowers_a_count_that_someone_raised_meanwhile() {
 }
 
 #[tokio::test]
-async fn a_wake_is_repeated_while_requests_wait() {
+async fn a_wake_is_repeated_while_requests_wait_and_the_explanation_says_so() {
     let (shop, gate) = serve(scaled("1h"), []).await;
     let _request = gate.get("/").spawn();
     shop.is_scaled_to(1).await;
 
     shop.set_replicas(0);
     shop.is_scaled_to(1).await;
+    eventually("it is woken again", async || shop.scale_writes().len() == 2).await;
+    shop.annotate("explain", Some("1"));
+    shop.shows("/explanation/token", "1").await;
+    assert!(shop.status()["explanation"]["notes"].to_string().contains("back to zero"));
 }
 
 #[tokio::test]
