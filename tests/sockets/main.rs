@@ -3,6 +3,7 @@
 // A failed unwrap in a helper is a failed test.
 #![allow(clippy::unwrap_used)]
 
+mod activity;
 mod annotations;
 mod announcing;
 mod api_faults;
@@ -59,5 +60,6 @@ mod tenants;
 mod timeouts;
 mod tls;
 mod transparency;
+mod volumes;
 mod wake_with;
 mod waking;

@@ -1,4 +1,4 @@
-//! A stand-in for a released replica: it holds that release's Leases, and replays its messages.
+//! A fake of a released replica: it holds that release's Leases, and replays its messages.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

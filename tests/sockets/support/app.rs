@@ -98,6 +98,25 @@ impl App {
         found
     }
 
+    /// Makes the target a StatefulSet with this `whenScaled`, and merges `scale` into the spec.
+    pub fn with_volumes(self, when_scaled: &str, scale: Value) -> Self {
+        let policy = json!({"whenScaled": when_scaled});
+        let spec =
+            json!({"replicas": self.replicas(), "persistentVolumeClaimRetentionPolicy": policy});
+        self.put("apps/v1", "StatefulSet", json!({"spec": spec}));
+        self.patch("activations", json!({"spec": {"scale": {"target": {"kind": "StatefulSet"}}}}));
+        self.patch("activations", json!({"spec": {"scale": scale}}));
+        self
+    }
+
+    pub fn set_when_scaled(&self, when_scaled: &str) {
+        let policy = json!({"whenScaled": when_scaled});
+        self.patch(
+            "statefulsets",
+            json!({"spec": {"persistentVolumeClaimRetentionPolicy": policy}}),
+        );
+    }
+
     pub fn host(&self) -> String {
         format!("{}.test", self.name)
     }

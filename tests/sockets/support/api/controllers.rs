@@ -1,4 +1,4 @@
-//! Stand-ins for the EndpointSlice controller and the garbage collector.
+//! Fakes of the EndpointSlice controller and the garbage collector.
 
 use std::collections::{BTreeMap, HashSet};
 
