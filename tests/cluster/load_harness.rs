@@ -1,14 +1,12 @@
 //! `wakegate-load`: its scenarios on a real cluster, and its comparison with the real peers.
 
-use std::env;
-
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::command::{self, Background};
-use crate::harness::eventually;
 use crate::harness::gate::{self, Wakegate};
 use crate::harness::namespace::Namespace;
+use crate::harness::{eventually, from_run_script};
 
 const IMAGE: &str = "localhost/wakegate-load:test";
 pub const ACTIVE_NAMESPACES: &str =
@@ -16,8 +14,7 @@ pub const ACTIVE_NAMESPACES: &str =
 const BRIEF: &str = "--rate=40 --margin=1s --replicas=2";
 
 pub fn wakegate_load(arguments: &str) -> Command {
-    let mut command =
-        Command::new(env::var("CLUSTER_WAKEGATE_LOAD").expect("use tests/cluster/run"));
+    let mut command = Command::new(from_run_script("CLUSTER_WAKEGATE_LOAD"));
     command.args(arguments.split(' '));
     command
 }
@@ -45,10 +42,7 @@ impl Fixture {
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = wakegate_load(arguments);
-        command.args([
-            "--kubeconfig",
-            &env::var("CLUSTER_KUBECONFIG").expect("use tests/cluster/run"),
-        ]);
+        command.args(["--kubeconfig", &from_run_script("CLUSTER_KUBECONFIG")]);
         command.args(["--context", &self.context, "--namespace", &self.namespace.name]);
         command
     }

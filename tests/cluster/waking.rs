@@ -116,10 +116,10 @@ async fn a_paused_workload_sleeps_and_refuses_until_it_is_resumed() {
     namespace.kubectl("annotate activation/app wakegate.dev/paused=true").await;
     journal.until_running(0).await;
 
-    let refusal = caller::get(gate.address, "/").await;
-    assert_eq!(refusal.status(), 503);
-    assert_eq!(refusal.headers()["wakegate-error"], "paused");
-    assert!(refusal.headers().contains_key("retry-after"));
+    let reply = caller::get(gate.address, "/").await;
+    assert_eq!(reply.status(), 503);
+    assert_eq!(reply.headers()["wakegate-error"], "paused");
+    assert!(reply.headers().contains_key("retry-after"));
     namespace.until("activation/app", ".status.state", "Paused").await;
     assert_eq!(namespace.get("deployment/app").await["spec"]["replicas"], 0);
 

@@ -11,14 +11,19 @@ use crate::harness::gate::Wakegate;
 use crate::harness::journal::Journal;
 use crate::harness::namespace::Namespace;
 use crate::harness::workload::{self, Workload};
-use crate::harness::{command, gate};
+use crate::harness::{command, from_run_script, gate};
 use crate::wire;
 
 impl Namespace {
     /// Runs `wakegate` here as the administrator; `line` is split at spaces.
     pub async fn try_wakegate(&self, line: &str) -> Result<String, String> {
         let mut wakegate = Command::new(gate::binary());
-        wakegate.args(line.split(' ')).args(["-n", &self.name, "--kubeconfig", &admin()]);
+        wakegate.args(line.split(' ')).args([
+            "-n",
+            &self.name,
+            "--kubeconfig",
+            &from_run_script("CLUSTER_KUBECONFIG"),
+        ]);
         command::run(&mut wakegate, "").await
     }
 
@@ -36,11 +41,10 @@ pub async fn replica(namespace: &Namespace, journal: &Journal) -> Wakegate {
         "serve -n {name} --class {name} --install {name}/gate --pod-name gate --pod-ip {ip} --peer-port 0"
     );
     let mut serve = Command::new(gate::binary());
-    Wakegate::start(serve.args(flags.split(' ')).env("KUBECONFIG", admin())).await
-}
-
-fn admin() -> String {
-    std::env::var("CLUSTER_KUBECONFIG").unwrap()
+    Wakegate::start(
+        serve.args(flags.split(' ')).env("KUBECONFIG", from_run_script("CLUSTER_KUBECONFIG")),
+    )
+    .await
 }
 
 /// The Deployment, Service and Activation of one of several apps in a namespace.

@@ -12,6 +12,7 @@ mod opening;
 mod options;
 mod packaging;
 mod restart;
+mod rights;
 mod routes;
 mod scaling;
 pub mod support;

@@ -5,7 +5,7 @@ use tokio::process::Command;
 
 use super::support::each;
 use super::support::release::{DEPLOY, Release};
-use crate::harness::{command, eventually};
+use crate::harness::command;
 
 const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
@@ -76,36 +76,6 @@ async fn the_autoscaler_sets_the_count_and_an_upgrade_leaves_it() {
     release.namespace.until("deployment/wakegate", ".status.readyReplicas", 2).await;
     release.upgrade(values(1)).await;
     assert_eq!(release.namespace.get("deployment/wakegate").await["spec"]["replicas"], 2);
-}
-
-/// No other test aggregates into `edit` or `admin`, which all installs share.
-#[tokio::test]
-async fn the_built_in_roles_get_the_rights_that_are_asked_for_and_never_the_status() {
-    let values = |roles: Value| json!({"replicas": 1, "rbac": {"aggregateTo": roles}});
-    let release = Release::install_with(values(json!({"admin": true}))).await;
-    let home = &release.namespace;
-    for role in ["view", "edit", "admin"] {
-        home.kubectl(&format!("create rolebinding {role} --clusterrole {role} --user {role}"))
-            .await;
-    }
-    let may = async |user: &str, right: &str| {
-        let mut question = home.command(&format!("auth can-i {right} --as {user}"));
-        command::run(&mut question, "").await.is_ok()
-    };
-    let until_granted = async |user: &str, right: &str| {
-        eventually(&format!("{user} to {right}"), async || may(user, right).await.then_some(()))
-            .await;
-    };
-
-    until_granted("view", "list environments.wakegate.dev").await;
-    until_granted("edit", "watch activations.wakegate.dev").await;
-    until_granted("admin", "create activations.wakegate.dev").await;
-    assert!(!may("edit", "create activations.wakegate.dev").await);
-
-    release.upgrade(values(json!({"edit": true}))).await;
-    until_granted("edit", "patch environments.wakegate.dev").await;
-    assert!(!may("view", "patch environments.wakegate.dev").await);
-    assert!(!may("admin", "patch activations.wakegate.dev --subresource status").await);
 }
 
 async fn render(values: Value) -> Vec<Value> {

@@ -1,6 +1,5 @@
-//! The chart and the plain manifests themselves: in step, strict about values, sparing with rights.
+//! The chart and the plain manifests themselves: up to date, installable and strict about values.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
@@ -9,7 +8,6 @@ use tokio::process::Command;
 
 use super::support::release::{DEPLOY, REPOSITORY, Release, TAG};
 use super::support::shop::{self, Shop};
-use crate::harness::workload::Workload;
 use crate::harness::{caller, command, eventually, gate, in_time};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -67,86 +65,6 @@ async fn a_bad_value_is_refused_by_name() {
 }
 
 #[tokio::test]
-async fn its_account_can_scale_the_listed_kinds_and_change_no_workload_or_pod() {
-    let scalable = json!([{"apiGroup": "apps", "resources": ["statefulsets"]}]);
-    let release =
-        Release::install_with(json!({"replicas": 1, "rbac": {"scalable": scalable}})).await;
-    let shop = Shop::without_activation(1).await;
-    let account = release.account();
-    let try_as_wakegate = async |arguments: &str| {
-        command::run(&mut shop.namespace.command(&format!("{arguments} --as {account}")), "").await
-    };
-    try_as_wakegate("auth can-i update statefulsets --subresource scale").await.unwrap();
-    try_as_wakegate("auth can-i create endpointslices --subresource restricted").await.unwrap();
-    for right in [
-        "get secrets",
-        "patch statefulsets",
-        "create pods",
-        "create cronjobs",
-        "update leases",
-        "get nodes --subresource proxy",
-        "get nodes --subresource stats",
-        "create serviceaccounts --subresource token",
-    ] {
-        try_as_wakegate(&format!("auth can-i {right}")).await.expect_err(right);
-    }
-    shop.namespace.apply(&[shop::activation(&release.class, json!({}))]).await;
-    shop.until_reason("Forbidden").await;
-
-    shop.journal.until_running(1).await;
-    let pod = format!("pod/{} --dry-run=server", shop.journal.pods()[0].name);
-    for change in [
-        format!("set image {pod} app=another"),
-        format!("label {pod} another=label"),
-        format!("annotate {pod} another=annotation"),
-    ] {
-        // The API server takes a moment to load a new policy.
-        let refusal = eventually(&change, async || try_as_wakegate(&change).await.err()).await;
-        assert!(refusal.contains("only a pod's deletion cost"), "{refusal}");
-    }
-    let cost = format!("annotate {pod} controller.kubernetes.io/pod-deletion-cost=1");
-    try_as_wakegate(&cost).await.unwrap();
-
-    let labelled = |name: &str, cluster_ip: &str| {
-        let mut service = shop::service(name);
-        service["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": "wakegate.dev"});
-        service["spec"]["clusterIP"] = cluster_ip.into();
-        service
-    };
-    let mut foreign = labelled("foreign", "None");
-    foreign["metadata"]["labels"] = json!({});
-    shop.namespace.apply(&[labelled("own", "None"), labelled("front", ""), foreign]).await;
-    for (change, words) in [
-        ("delete service/front", "only its own headless Services"),
-        ("delete service/foreign", "only its own headless Services"),
-        ("label service/foreign app.kubernetes.io/managed-by=wakegate.dev", "as its own"),
-    ] {
-        let change = format!("{change} --dry-run=server");
-        let refusal = eventually(&change, async || try_as_wakegate(&change).await.err()).await;
-        assert!(refusal.contains(words), "{refusal}");
-    }
-    try_as_wakegate("delete service/own").await.unwrap();
-
-    the_stats_account_can_only_read_stats(&release).await;
-}
-
-async fn the_stats_account_can_only_read_stats(release: &Release) {
-    let (home, account) = (&release.namespace, release.account());
-    let rights = async |of: &str| -> BTreeSet<String> {
-        let listed = home.kubectl(&format!("auth can-i --list --as {of}")).await;
-        listed.lines().map(|it| it.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-    };
-    let anybodys = rights(&format!("system:serviceaccount:{}:default", home.name)).await;
-    let own = rights(&format!("{account}-stats")).await;
-    assert_eq!(Vec::from_iter(own.difference(&anybodys)), ["nodes/stats [] [] [get]"]);
-
-    for (name, is_granted) in [("wakegate-stats", true), ("wakegate", false), ("default", false)] {
-        let mut create = home.command(&format!("create token {name} --as {account}"));
-        assert_eq!(command::run(&mut create, "").await.is_ok(), is_granted, "{name}");
-    }
-}
-
-#[tokio::test]
 async fn the_values_for_the_waiting_page_and_telemetry_take_effect() {
     let shop = Shop::without_activation(0).await;
     let collector = TcpListener::bind((shop.journal.address.ip(), 0)).await.unwrap();
@@ -195,28 +113,6 @@ async fn the_plain_manifests_install_and_leave() {
     home.until("job/wakegate-leave", ".status.succeeded", 1).await;
     kubectl("delete --wait=false", "wakegate.yaml").await;
     shop.until_direct().await;
-}
-
-#[tokio::test]
-async fn a_wake_leaves_the_count_to_a_manifest_that_is_applied_on_the_server() {
-    let release = Release::install_with(json!({"replicas": 1})).await;
-    let shop = Shop::open(&release, 0, json!({})).await;
-    let deploy = async |replicas| {
-        let manifest = Workload { replicas, ..Workload::ASLEEP }.deployment(&shop.journal);
-        let mut apply = shop.namespace.command("apply --server-side --filename -");
-        command::run(&mut apply, &manifest.to_string()).await.unwrap();
-    };
-    deploy(0).await;
-    assert_eq!(caller::get(shop.front().await, "/").await.status(), 200);
-    assert_eq!(shop.generation().await, 2, "the count changed more than once");
-    deploy(2).await;
-
-    let idle_after = json!({"scale": {"idleAfter": "1s"}});
-    shop.namespace.apply(&[shop::activation(&release.class, idle_after)]).await;
-    shop.until_replicas(0).await;
-    shop.namespace.apply(&[shop::activation(&release.class, json!({}))]).await;
-    assert_eq!(caller::get(shop.front().await, "/").await.status(), 200);
-    deploy(1).await;
 }
 
 /// A plain manifest with the test's image, and with a namespace and class called `name`.

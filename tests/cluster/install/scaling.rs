@@ -1,4 +1,4 @@
-//! Autoscaling a real Deployment, alone and beside a HorizontalPodAutoscaler.
+//! Scaling a real Deployment, alone and beside others that write its count.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,8 @@ use super::support::shop::{self, Shop};
 use crate::harness::caller::{self, served_by};
 use crate::harness::journal::Pod;
 use crate::harness::load::Load;
-use crate::harness::{eventually, measured};
+use crate::harness::workload::Workload;
+use crate::harness::{command, eventually, measured};
 
 #[tokio::test]
 async fn load_takes_it_from_0_to_5_and_back_and_the_busy_pod_goes_last() {
@@ -77,4 +78,26 @@ async fn beside_an_hpa_it_reports_the_conflict_and_does_not_fight() {
     let keeps_it_awake = caller::begin(shop.front().await, "/hold").await;
     assert_eq!(keeps_it_awake.status(), 200);
     shop.until_replicas(2).await;
+}
+
+#[tokio::test]
+async fn a_wake_leaves_the_count_to_a_manifest_that_is_applied_on_the_server() {
+    let release = Release::install_with(json!({"replicas": 1})).await;
+    let shop = Shop::open(&release, 0, json!({})).await;
+    let deploy = async |replicas| {
+        let manifest = Workload { replicas, ..Workload::ASLEEP }.deployment(&shop.journal);
+        let mut apply = shop.namespace.command("apply --server-side --filename -");
+        command::run(&mut apply, &manifest.to_string()).await.unwrap();
+    };
+    deploy(0).await;
+    assert_eq!(caller::get(shop.front().await, "/").await.status(), 200);
+    assert_eq!(shop.generation().await, 2, "the count changed more than once");
+    deploy(2).await;
+
+    let idle_after = json!({"scale": {"idleAfter": "1s"}});
+    shop.namespace.apply(&[shop::activation(&release.class, idle_after)]).await;
+    shop.until_replicas(0).await;
+    shop.namespace.apply(&[shop::activation(&release.class, json!({}))]).await;
+    assert_eq!(caller::get(shop.front().await, "/").await.status(), 200);
+    deploy(1).await;
 }

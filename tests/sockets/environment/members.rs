@@ -121,7 +121,7 @@ async fn a_process_that_stands_alone_says_that_it_cannot_serve_one() {
 }
 
 #[tokio::test]
-async fn without_the_kind_or_the_right_nothing_else_is_watched_and_no_alarm_is_raised() {
+async fn without_the_kind_or_the_right_nothing_else_is_watched_and_no_fault_is_reported() {
     for (api, status) in [(Api::start(), 404), (Api::with_controllers(), 403)] {
         api.inject(Verb::List, "environments", Fault::Status(status));
         let shop = api.app("shop").activated(scaled("1h"));
