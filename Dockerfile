@@ -41,18 +41,16 @@ COPY --from=build-load /out/bin/ /source/LICENSE /
 USER 65532:65532
 ENTRYPOINT ["/wakegate-load"]
 
-# The same as the last stage, and faster: build it with --target optimized, on two cores or more.
-FROM scratch AS optimized
-COPY --from=build-optimized /out/bin/ /source/LICENSE /
-USER 65532:65532
-EXPOSE 8080 9090
-ENTRYPOINT ["/wakegate"]
-CMD ["serve"]
-
-FROM scratch
-COPY --from=build /out/bin/ /source/LICENSE /
+FROM scratch AS runtime
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
 EXPOSE 8080 9090
 ENTRYPOINT ["/wakegate"]
 CMD ["serve"]
+
+# The image of releases, which runs faster: build it with --target optimized, on two cores or more.
+FROM runtime AS optimized
+COPY --from=build-optimized /out/bin/ /source/LICENSE /
+
+FROM runtime
+COPY --from=build /out/bin/ /source/LICENSE /
