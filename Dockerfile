@@ -26,7 +26,7 @@ RUN command -v h2load && command -v nginx && command -v wrk || \
 RUN ! command -v rustup || rustup component add llvm-tools
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/target,sharing=locked \
-    load/pgo /out/bin
+    release/licenses /out/bin/licenses && load/pgo /out/bin
 
 FROM source AS build-load
 ARG PROFILE=release
