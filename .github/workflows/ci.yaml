@@ -32,17 +32,14 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: bash .ci/run
 
-  scripts:
+  # .ci/run has this test too. Here it gets the runner and the tools that publish a release.
+  release-scripts:
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: ./.github/actions/tools
-      - run: actionlint
-      - run: helm lint --strict deploy/chart
-      - run: git grep -lE '^(#!/usr/bin/env bash|# shellcheck shell)' deploy release tests/scripts | xargs shellcheck -x
-      - run: tests/scripts/demo
       - run: sudo --preserve-env env "PATH=$PATH" tests/scripts/release
 
   # Also the only build of the Dockerfile with its default builder.

@@ -1,5 +1,5 @@
 name: Install tools
-description: Puts the programs of the release scripts and the linters on PATH, from conda-forge.
+description: Puts the programs of the release scripts on PATH, from conda-forge.
 runs:
   using: composite
   steps:
@@ -8,7 +8,7 @@ runs:
       with:
         init-shell: none
         environment-name: tools
-        create-args: --channel conda-forge actionlint cosign=3.0 crane=0.21 kubernetes-helm=4 shellcheck
+        create-args: --channel conda-forge cosign=3.0 crane=0.21 kubernetes-helm=4
     - shell: bash
       env:
         TOOLS: ${{ steps.micromamba.outputs.environment-path }}
