@@ -160,9 +160,12 @@ async fn metrics() -> String {
     let failing = Pod::listening();
     failing.fail("/");
     shop.list([pod.ready(), failing.ready()]);
+    // The series lasts only as long as the ejection, so the scrape that shows it is kept.
+    let mut scrape = String::new();
     eventually("a pod is ejected", async || {
         gate.get("/").await;
-        gate.metric("wakegate_pod_ejected").await > 0.0
+        scrape = gate.admin("/metrics").await.body;
+        scrape.lines().any(|it| it.starts_with("wakegate_pod_ejected{") && it.ends_with(" 1"))
     })
     .await;
 
@@ -174,7 +177,7 @@ async fn metrics() -> String {
         .enabled(json!({"schedule": [{"paused": true}]}));
     preview.shows("/saved/freed/pods", 5.0).await;
 
-    let scrape = gate.admin("/metrics").await.body + &replica.admin("/metrics").await.body;
+    scrape += &replica.admin("/metrics").await.body;
     let notes = |kind| -> BTreeMap<_, _> {
         scrape.lines().filter_map(|line| line.strip_prefix(kind)?.split_once(' ')).collect()
     };
