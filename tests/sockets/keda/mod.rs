@@ -1,119 +1,12 @@
-//! KEDA's external scaler, through messages that are written here from its contract.
+//! KEDA's external scaler.
 
-use std::collections::HashMap;
-use std::net::SocketAddr;
+mod client;
+mod scaled_object;
 
-use http::uri::PathAndQuery;
-use prost::Message;
-use tonic::client::Grpc;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Request, Status, Streaming};
-use tonic_prost::ProstCodec;
+use tonic::Code;
 
+use self::client::{GetMetricsRequest, Keda, Metric, MetricList, next};
 use crate::support::*;
-
-#[derive(Clone, Message)]
-struct ScaledObject {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    namespace: String,
-    #[prost(map = "string, string", tag = "3")]
-    metadata: HashMap<String, String>,
-}
-
-#[derive(Message)]
-struct GetMetricsRequest {
-    #[prost(message, optional, tag = "1")]
-    object: Option<ScaledObject>,
-    #[prost(string, tag = "2")]
-    metric: String,
-}
-
-#[derive(Message)]
-struct MetricList {
-    #[prost(message, repeated, tag = "1")]
-    all: Vec<Metric>,
-}
-
-#[derive(PartialEq, Message)]
-struct Metric {
-    #[prost(string, tag = "1")]
-    metric: String,
-    #[prost(int64, tag = "2")]
-    integer: i64,
-    #[prost(double, tag = "3")]
-    float: f64,
-}
-
-#[derive(Clone)]
-struct Keda {
-    channel: Channel,
-    object: ScaledObject,
-}
-
-impl Keda {
-    fn at(port: SocketAddr) -> Self {
-        let channel = Endpoint::from_shared(format!("http://{port}")).unwrap().connect_lazy();
-        let (name, namespace) = ("shop".into(), NAMESPACE.into());
-        Self { channel, object: ScaledObject { name, namespace, metadata: HashMap::new() } }
-    }
-
-    fn with(&self, key: &str, value: &str) -> Self {
-        let mut changed = self.clone();
-        changed.object.metadata.insert(key.into(), value.into());
-        changed
-    }
-
-    async fn stream<A: Message + Default + 'static>(
-        &self,
-        method: &str,
-        question: impl Message + 'static,
-    ) -> Result<Streaming<A>, Status> {
-        let path: PathAndQuery =
-            format!("/externalscaler.ExternalScaler/{method}").parse().unwrap();
-        let mut client = Grpc::new(self.channel.clone());
-        client.ready().await.unwrap();
-        let call = client.server_streaming(Request::new(question), path, ProstCodec::default());
-        Ok(within(method, call).await?.into_inner())
-    }
-
-    async fn ask<A: Message + Default + 'static>(
-        &self,
-        method: &str,
-        question: impl Message + 'static,
-    ) -> Result<A, Status> {
-        Ok(self.stream(method, question).await?.message().await?.unwrap())
-    }
-
-    async fn is_active(&self) -> Result<bool, Status> {
-        self.ask("IsActive", self.object.clone()).await
-    }
-
-    async fn finds_active(&self, wanted: bool) {
-        let is_so = async || self.is_active().await.is_ok_and(|it| it == wanted);
-        eventually(&format!("IsActive is {wanted}"), is_so).await;
-    }
-
-    async fn finds_pods(&self, integer: i64, float: f64) {
-        let metric = "wakegate-shop".to_owned();
-        let wanted = [Metric { metric: metric.clone(), integer, float }];
-        eventually(&format!("the metric is {float}"), async || {
-            let question =
-                GetMetricsRequest { object: Some(self.object.clone()), metric: metric.clone() };
-            self.ask("GetMetrics", question).await.is_ok_and(|it: MetricList| it.all == wanted)
-        })
-        .await;
-    }
-
-    async fn pushes(&self) -> Streaming<bool> {
-        self.stream("StreamIsActive", self.object.clone()).await.unwrap()
-    }
-}
-
-async fn next(pushes: &mut Streaming<bool>) -> Option<bool> {
-    within("a push", pushes.message()).await.unwrap()
-}
 
 fn by_keda(idle_after: &str) -> Value {
     let mut spec = scaled(idle_after);
@@ -320,93 +213,6 @@ async fn limits_that_belong_in_the_scaled_object_are_refused() {
     assert!(shop.reports("InvalidSpec").await.contains("belong in the ScaledObject"));
 }
 
-/// The ScaledObject of `shop`, as KEDA leaves it when all is well.
-fn put_scaled_object(shop: &App, change: Value) {
-    let mut object = json!({
-        "spec": {
-            "scaleTargetRef": {"name": "shop"},
-            "triggers": [{"type": "cron"}, {"type": "external-push", "metadata": {}}],
-        },
-        "status": {"externalMetricNames": ["s0-cron-UTC", "s1-wakegate-shop"]},
-    });
-    json_patch::merge(&mut object, &change);
-    shop.put("keda.sh/v1alpha1", "ScaledObject", object);
-}
-
-async fn explanation(shop: &App) -> String {
-    let explain = shop.api.command("explain").args(&["shop", "-n", NAMESPACE]).spawn();
-    explain.exits_with(0).await;
-    explain.file("stdout")
-}
-
-#[tokio::test]
-async fn a_follower_writes_the_first_pod_when_the_replica_with_kedas_stream_is_lost() {
-    let lose = async |signal| {
-        let shop = Api::start().app("shop").activated(by_keda("1h"));
-        put_scaled_object(&shop, json!({}));
-        let (leader, keda) = replica(&shop.api).await;
-        shop.api.is_led_by(&leader).await;
-        let (follower, _) = replica(&shop.api).await;
-        let _pushes = keda.pushes().await;
-        leader.signal(signal);
-
-        let request = follower.enqueue(follower.get("/")).await;
-        shop.is_scaled_to(1).await;
-        let pod = Pod::listening();
-        shop.list([pod.ready()]);
-        request.reply().await.assert_from(&pod);
-    };
-    tokio::join!(lose(Signal::STOP), lose(Signal::KILL));
-}
-
-#[tokio::test]
-async fn it_writes_no_pod_while_the_scaled_object_is_paused_or_cannot_be_read() {
-    let hold_back = async |pause: Option<(&str, &str)>| {
-        let shop = Api::start().app("shop").activated(by_keda("1h"));
-        let annotated = |key, value| json!({"metadata": {"annotations": {format!("autoscaling.keda.sh/{key}"): value}}});
-        match pause {
-            Some((key, value)) => put_scaled_object(&shop, annotated(key, value)),
-            None => shop.api.inject(Verb::List, "scaledobjects", Fault::Status(403)),
-        }
-        let gate = shop.api.serve().ready().await;
-        let _request = gate.enqueue(gate.get("/")).await;
-        throughout(secs(7), "it stays at zero", async || shop.scale_writes().is_empty()).await;
-        let cause = if pause.is_some() { "ScaledObject shop is paused" } else { "cannot wake" };
-        assert!(explanation(&shop).await.contains(cause));
-
-        shop.api.heal();
-        put_scaled_object(&shop, annotated("paused", "false"));
-        shop.is_scaled_to(1).await;
-    };
-    let pauses = [("paused", "true"), ("paused-replicas", "0"), ("paused-scale-out", "yes")];
-    join_all(pauses.map(Some).into_iter().chain([None]).map(hold_back)).await;
-}
-
-#[tokio::test]
-async fn status_and_explain_say_why_keda_is_not_asking() {
-    let notice = async |(change, cause): (Option<Value>, &str)| {
-        let shop = Api::start().app("shop").activated(by_keda("1h"));
-        change.into_iter().for_each(|change| put_scaled_object(&shop, change));
-        let (_gate, keda) = replica(&shop.api).await;
-        let is_reported = async || shop.status().to_string().contains("KedaNotAsking");
-        eventually_within(secs(40), "it is reported", is_reported).await;
-        assert!(shop.reports("KedaNotAsking").await.contains(cause), "{cause}");
-        assert!(explanation(&shop).await.contains(cause), "{cause}");
-
-        put_scaled_object(&shop, json!({}));
-        keda.finds_active(false).await;
-        shop.reports("Valid").await;
-    };
-    let misnamed = json!([{"type": "external-push", "metadata": {"activation": "shoe"}}]);
-    let cases = [
-        (Some(json!({"status": {"externalMetricNames": ["s0-cron-UTC"]}})), "edit its spec"),
-        (Some(json!({"spec": {"triggers": misnamed}})), "set `activation: shop`"),
-        (Some(json!({"spec": {"pollingInterval": 1}})), "check its scalerAddress"),
-        (None, "no ScaledObject targets Deployment shop"),
-    ];
-    join_all(cases.map(notice)).await;
-}
-
 #[tokio::test]
 async fn a_request_that_follows_an_inactive_answer_is_not_sent_to_a_pod_that_is_about_to_go() {
     let (old, new) = (Pod::listening(), Pod::listening());
@@ -461,7 +267,7 @@ async fn keda_is_told_to_keep_every_pod_of_a_stateful_set_that_would_lose_its_vo
 
 #[tokio::test]
 async fn leaving_does_not_wait_for_a_workload_that_keda_keeps_at_zero_and_says_how_to_wake_it() {
-    let shop = Api::start().app("shop").activated(fronted(by_keda("1h")));
+    let shop = fronted_shop(by_keda("1h"), []);
     let (leader, _) = replica(&shop.api).await;
     shop.is_fronted_by(&[&leader]).await;
 
