@@ -6,9 +6,11 @@ enter=("$lab" exec)
 
 # check_provider BINARIES
 check_provider() {
-  ((EUID == 0)) || die "the lab needs root: cargo build && sudo $0 --binaries target/debug"
+  ((EUID == 0)) || die "the lab needs root: $as_root"
   has apt-get || die "the lab needs Debian; elsewhere, use --on kind or --on k3d"
   [[ $1 ]] || has cargo || die "cargo is not on PATH; install Rust, or build first and pass --binaries target/debug"
+  echo "On its first start, the lab installs containerd from Debian and Kubernetes from conda-forge."
+  "$lab" install
 }
 
 build() (
@@ -18,7 +20,6 @@ build() (
 )
 
 create_cluster() {
-  echo "On its first start, the lab installs containerd from Debian and Kubernetes from conda-forge."
   "$lab" up
   "$self.d/pack-busybox" "$state/busybox.tar"
   load_image "$state/busybox.tar"
