@@ -6,15 +6,14 @@
 mod pod;
 mod workload;
 
-use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Event, Pod, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 
-use crate::kubernetes::client::{ApiError, CALL_TIMEOUT, Cluster, call};
+use crate::kubernetes::client::{ApiError, Cluster, call};
 use crate::kubernetes::service::{Selector, selector};
-use crate::kubernetes::watch::{Watched, pages};
+use crate::kubernetes::watch::{Watched, next_page};
 use crate::kubernetes::workload::pod::{is_ready, is_wanted};
 use crate::kubernetes::workload::scale;
 use crate::model::{Name, WorkloadRef};
@@ -182,8 +181,14 @@ impl Diagnoser<'_> {
 }
 
 async fn first_pages<K: Watched>(api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError> {
-    let pages = pages(api, params.limit(PAGE_SIZE), CALL_TIMEOUT).take(MAX_PAGES);
-    pages.map_ok(|page| page.items).try_concat().await
+    let (mut params, mut items) = (params.limit(PAGE_SIZE), Vec::new());
+    for _ in 0..MAX_PAGES {
+        let page = call(api.list(&params)).await?;
+        items.extend(page.items);
+        let Some(next) = next_page(params, &page.metadata) else { break };
+        params = next;
+    }
+    Ok(items)
 }
 
 /// Kubernetes leaves a pod out of a port's slices if it does not declare the port's name.

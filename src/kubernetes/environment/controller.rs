@@ -21,7 +21,7 @@ use crate::kubernetes::crd::{Kind, StoredEnvironment};
 use crate::kubernetes::install::Install;
 use crate::kubernetes::status::activity;
 use crate::kubernetes::timers::Timers;
-use crate::kubernetes::watch::{Event, Mirror, Watched, Watcher, deliver};
+use crate::kubernetes::watch::{Event, Reflector, Watched, Watcher, deliver};
 use crate::metrics;
 use crate::model::{Name, ServiceId};
 use crate::tasks::{BoxError, OwnedTask};
@@ -50,10 +50,10 @@ pub struct Controller {
     /// Started once the cluster is known to have the kind.
     watches: Vec<OwnedTask>,
     /// Of every class.
-    environments: Mirror<ServiceId, Box<StoredEnvironment>>,
-    records: Mirror<ServiceId, Arc<StoredRecord>>,
+    environments: Reflector<ServiceId, Box<StoredEnvironment>>,
+    records: Reflector<ServiceId, Arc<StoredRecord>>,
     /// The spec that the templates give each namespace.
-    namespaces: Mirror<Name, Arc<Value>>,
+    namespaces: Reflector<Name, Arc<Value>>,
     cache: Cache,
     tracked: BTreeMap<ServiceId, Tracked>,
     /// The tasks that release the records which no Environment of ours has.
@@ -80,9 +80,9 @@ impl Controller {
             templates: settings.templates,
             inputs,
             watches: Vec::new(),
-            environments: Mirror::default(),
-            records: Mirror::default(),
-            namespaces: Mirror::default(),
+            environments: Reflector::default(),
+            records: Reflector::default(),
+            namespaces: Reflector::default(),
             tracked: BTreeMap::new(),
             orphans: BTreeMap::new(),
             windows: Timers::default(),

@@ -23,7 +23,7 @@ use crate::kubernetes::crd::StoredActivation;
 use crate::kubernetes::front::{FrontLimits, FrontListeners};
 use crate::kubernetes::hosts::DomainRule;
 use crate::kubernetes::install::Install;
-use crate::kubernetes::service::{Listed, ServiceView, SliceView, View};
+use crate::kubernetes::service::Listed;
 use crate::kubernetes::timers::Timers;
 use crate::kubernetes::watch::Event;
 use crate::model::{EndpointId, Listing, Moment, ServiceId};
@@ -133,22 +133,22 @@ impl Controller {
             Input::Activation(event) => return self.handle_activation(event),
             Input::Service(Update::Watched(Event::CannotList(error)))
             | Input::Slice(Update::Watched(Event::CannotList(error))) => return list_failed(error),
-            Input::Service(Update::Listed(it)) => {
-                let is_named =
-                    self.cache.services.needs_listed(it.service::<ServiceView>().as_ref());
-                return self.handle_listed(&it, is_named || it.has_leave_record(), Input::Service);
-            }
-            Input::Slice(Update::Listed(it)) => {
-                let is_named = self.cache.slices.needs_listed(it.service::<SliceView>().as_ref());
-                return self.handle_listed(&it, is_named, Input::Slice);
-            }
             Input::Service(Update::Watched(event)) => {
+                let decode = |it: Listed| {
+                    let is_named = self.cache.services.needs_listed(it.service.as_ref());
+                    (is_named || it.has_leave_record).then(|| it.decode())?
+                };
+                let Some(event) = event.filter_map_each(Some, decode) else { return Ok(()) };
                 let records = self.gc.handle(&event, &self.sources.install);
                 let changed = self.cache.services.apply(event);
                 records.into_iter().for_each(|(id, is_gone)| self.handle_record(id, is_gone));
                 changed
             }
             Input::Slice(Update::Watched(event)) => {
+                let decode = |it: Listed| {
+                    self.cache.slices.needs_listed(it.service.as_ref()).then(|| it.decode())?
+                };
+                let Some(event) = event.filter_map_each(Some, decode) else { return Ok(()) };
                 if matches!(event, Event::Connected | Event::Disconnected) {
                     self.control.set_stale(matches!(event, Event::Disconnected));
                 }
@@ -183,16 +183,6 @@ impl Controller {
             self.cache.users_of(&service).into_iter().for_each(|id| self.reconcile(id));
         }
         Ok(())
-    }
-
-    fn handle_listed<T: View>(
-        &mut self,
-        listed: &Listed,
-        is_needed: bool,
-        wrap: fn(Update<T>) -> Input,
-    ) -> Result<(), StartError> {
-        let record = is_needed.then(|| listed.decode()).flatten();
-        record.map_or(Ok(()), |it| self.handle(wrap(Update::Watched(Event::Listed(it)))))
     }
 
     /// Handles a change of the leave record on one of an Activation's Services.

@@ -41,42 +41,20 @@ pub enum Input {
 }
 
 pub enum Update<T> {
-    Watched(Event<Record<T>>),
-    Listed(Listed),
+    Watched(Event<Record<T>, Listed>),
     LookedUp(ServiceName, LookupId, Vec<Record<T>>),
 }
 
-/// An object from a watch, or from a list and still to be decoded.
-enum Received<K> {
-    Watched(K),
-    Listed(Listed),
-}
-
-impl<K> From<K> for Received<K> {
-    fn from(object: K) -> Self {
-        Self::Watched(object)
-    }
-}
-
-impl<K> Received<K> {
-    fn listed(json: &[u8]) -> serde_json::Result<(Self, usize)> {
-        let (mut listed, length): (Listed, _) = first_value(json)?;
-        listed.json = json[..length].into();
-        Ok((Self::Listed(listed), length))
-    }
-}
-
 impl<T: View> Update<T> {
-    fn of(event: Event<Received<DeserializeGuard<T::Object>>>) -> Option<Self> {
-        let record = |received| match received {
-            Received::Watched(object) => Record::of(object),
-            Received::Listed(listed) => listed.decode(),
-        };
-        match event {
-            Event::Listed(Received::Listed(listed)) => Some(Self::Listed(listed)),
-            event => event.filter_map(record).map(Self::Watched),
-        }
+    fn of(event: Event<DeserializeGuard<T::Object>, Listed>) -> Option<Self> {
+        event.filter_map_each(Record::of, Some).map(Self::Watched)
     }
+}
+
+/// The [`Decode`] that reads no more of an object than its metadata.
+fn listed<T: View>(json: &[u8]) -> serde_json::Result<(Listed, usize)> {
+    let (object, length) = first_value(json)?;
+    Ok((Listed::new::<T>(&object, &json[..length]), length))
 }
 
 #[derive(Clone)]
@@ -111,17 +89,16 @@ impl Sources {
             self.watch(
                 cluster.api::<DeserializeGuard<Service>>(namespace),
                 metrics::Watched::Services,
-                Received::listed,
+                listed::<ServiceView>,
                 |event| Update::of(event).map(Input::Service),
             ),
             self.watch(
                 cluster.api::<DeserializeGuard<EndpointSlice>>(namespace),
                 metrics::Watched::EndpointSlices,
-                Received::listed,
-                move |event: Event<Received<DeserializeGuard<EndpointSlice>>>| {
+                listed::<SliceView>,
+                move |event: Event<DeserializeGuard<EndpointSlice>, Listed>| {
                     match &event {
-                        Event::Applied(Received::Watched(it))
-                        | Event::Deleted(Received::Watched(it)) => {
+                        Event::Applied(it) | Event::Deleted(it) => {
                             *last_event.lock() = it.resource_version()
                         }
                         Event::ListBegan => *last_event.lock() = None,
@@ -133,16 +110,16 @@ impl Sources {
         ]
     }
 
-    fn watch<K: Watched, T: From<K> + Send + 'static>(
+    fn watch<K: Watched, L: Send + 'static>(
         &self,
         api: Api<K>,
         what: metrics::Watched,
-        listed: Decode<T>,
-        convert: impl Fn(Event<T>) -> Option<Input> + Send + Sync + 'static,
+        decode: Decode<L>,
+        convert: impl Fn(Event<K, L>) -> Option<Input> + Send + Sync + 'static,
     ) -> OwnedTask {
         let inputs = self.inputs.clone();
         let send = move |event| deliver(inputs.clone(), convert(event));
-        let watcher = Watcher::decoding(api, what, listed, send).starting_from_cache();
+        let watcher = Watcher::decoding(api, what, decode, send).starting_from_cache();
         self.tasks.spawn_owned("watch", watcher.run())
     }
 

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::renames::Renames;
-use super::view::{ServicePort, ServiceView};
+use super::service_view::{ServicePort, ServiceView};
 use crate::kubernetes::crd::{PortTlsSpec, ValidFallback, ValidSpec};
 use crate::model::{Fault, Name, Port, PortName, Protocol, Reason};
 

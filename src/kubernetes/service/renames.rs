@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::view::ServicePort;
+use super::service_view::ServicePort;
 use crate::model::{EndpointReport, Moment, PortName};
 
 const MAX_RENAMES: usize = 100;

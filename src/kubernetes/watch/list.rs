@@ -31,7 +31,7 @@ pub fn first_value<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result
 pub async fn read_list<T, F: Future<Output = ()>>(
     body: impl AsyncBufRead + Unpin,
     decode: Decode<T>,
-    send: impl Fn(T) -> F,
+    mut send: impl FnMut(T) -> F,
 ) -> Result<ListMeta, ApiError> {
     let (mut reader, mut metadata) = (Reader { body, buffer: BytesMut::new() }, None);
     reader.expect(b'{').await?;

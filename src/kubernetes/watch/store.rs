@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::watcher::Event;
+use super::event::Event;
 use crate::kubernetes::service::{Record, ServiceName};
 use crate::model::Name;
 use crate::tasks::OwnedTask;

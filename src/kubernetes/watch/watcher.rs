@@ -3,25 +3,22 @@
 //! kube's own watcher has no deadline on a list and does not relist after an HTTP 410, nor does it
 //! say when it is disconnected, which the tracker has to know.
 
-use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::{Stream, TryStreamExt, stream};
-use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
-use kube::core::Request;
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
+use futures_util::{Stream, TryStreamExt};
+use kube::Api;
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use tokio::sync::mpsc;
 
-use super::list::{Decode, LIST_TIMEOUT, first_value, read_list};
+use super::event::Event;
+use super::list::{Decode, first_value};
+use super::paging::{PAGE_SIZE, Watched, list_each};
 use crate::clock;
 use crate::kubernetes::client::{ApiError, CALL_TIMEOUT, call, call_within};
 use crate::metrics::{self, PROCESS};
 use crate::model::Backoff;
 
-/// Smaller pages make a long list much slower.
-const PAGE_SIZE: u32 = 500;
 /// The server is asked to end each watch this soon, so one that outlasts it is known to be dead.
 const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 20..=30;
 const RETRY: Backoff = Backoff::millis(200, 10_000);
@@ -29,47 +26,14 @@ pub const ABSENT_RETRY: Duration = Duration::from_secs(15);
 /// A watch that lasted this long was working, however it ended.
 const HEALTHY: Duration = Duration::from_secs(5);
 
-pub enum Event<T> {
-    /// Every object follows as `Listed`. It can come again before `ListDone`.
-    ListBegan,
-    Listed(T),
-    /// Whatever was not listed is gone.
-    ListDone,
-    Applied(T),
-    Deleted(T),
-    Connected,
-    Disconnected,
-    /// The first list has failed, and will be tried again.
-    CannotList(ApiError),
-}
-
-pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
-
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watched for K {}
-
-impl<T> Event<T> {
-    pub fn filter_map<U>(self, convert: impl FnOnce(T) -> Option<U>) -> Option<Event<U>> {
-        Some(match self {
-            Self::ListBegan => Event::ListBegan,
-            Self::Listed(object) => Event::Listed(convert(object)?),
-            Self::ListDone => Event::ListDone,
-            Self::Applied(object) => Event::Applied(convert(object)?),
-            Self::Deleted(object) => Event::Deleted(convert(object)?),
-            Self::Connected => Event::Connected,
-            Self::Disconnected => Event::Disconnected,
-            Self::CannotList(error) => Event::CannotList(error),
-        })
-    }
-}
-
-/// Watches objects of the kind `K`, and sends them as `T`.
-pub struct Watcher<K, S, T = K> {
+/// Watches objects of the kind `K`, and decodes those of a list as `L`.
+pub struct Watcher<K, S, L = K> {
     api: Api<K>,
     what: metrics::Watched,
     labels: Option<String>,
     is_optional: bool,
     starts_from_cache: bool,
-    decode_listed: Decode<T>,
+    decode_listed: Decode<L>,
     send: S,
 }
 
@@ -79,9 +43,9 @@ impl<K: Watched, S: Fn(Event<K>) -> F, F: Future<Output = ()>> Watcher<K, S> {
     }
 }
 
-impl<K: Watched, T: From<K>, S: Fn(Event<T>) -> F, F: Future<Output = ()>> Watcher<K, S, T> {
+impl<K: Watched, L, S: Fn(Event<K, L>) -> F, F: Future<Output = ()>> Watcher<K, S, L> {
     /// A watcher with its own way to decode the items of a list.
-    pub fn decoding(api: Api<K>, what: metrics::Watched, listed: Decode<T>, send: S) -> Self {
+    pub fn decoding(api: Api<K>, what: metrics::Watched, listed: Decode<L>, send: S) -> Self {
         let (is_optional, starts_from_cache) = (false, false);
         Self {
             api,
@@ -163,20 +127,11 @@ impl<K: Watched, T: From<K>, S: Fn(Event<T>) -> F, F: Future<Output = ()>> Watch
     async fn list(&self, from_cache: bool) -> Result<String, ApiError> {
         (self.send)(Event::ListBegan).await;
         let params = ListParams { label_selector: self.labels.clone(), ..ListParams::default() };
-        let mut params = if from_cache { params.match_any() } else { params.limit(PAGE_SIZE) };
-        let client = self.api.clone().into_client();
-        loop {
-            let request = Request::new(self.api.resource_url()).list(&params);
-            let request = request.map_err(kube::Error::BuildRequest)?;
-            let body = pin!(call_within(LIST_TIMEOUT, client.request_stream(request)).await?);
-            let send = |item| (self.send)(Event::Listed(item));
-            let page = read_list(body, self.decode_listed, send).await?;
-            let Some(token) = page.continue_.filter(|token| !token.is_empty()) else {
-                (self.send)(Event::ListDone).await;
-                return Ok(page.resource_version.unwrap_or_default());
-            };
-            params = params.continue_token(&token);
-        }
+        let params = if from_cache { params.match_any() } else { params.limit(PAGE_SIZE) };
+        let send = |item| (self.send)(Event::Listed(item));
+        let version = list_each(&self.api, params, self.decode_listed, send).await?;
+        (self.send)(Event::ListDone).await;
+        Ok(version)
     }
 
     async fn watch(&self, version: &mut String) -> Result<(), ApiError> {
@@ -193,16 +148,16 @@ impl<K: Watched, T: From<K>, S: Fn(Event<T>) -> F, F: Future<Output = ()>> Watch
 }
 
 /// Passes on the events of one watch, and keeps `version` at the last of them.
-async fn read_events<K: Watched, T: From<K>, F: Future<Output = ()>>(
+async fn read_events<K: Watched, L, F: Future<Output = ()>>(
     events: impl Stream<Item = kube::Result<WatchEvent<K>>>,
     seconds: u32,
     version: &mut String,
-    mut send: impl FnMut(Event<T>) -> F,
+    mut send: impl FnMut(Event<K, L>) -> F,
 ) -> Result<(), ApiError> {
     let read = async {
         let mut events = pin!(events);
         while let Some(event) = events.try_next().await? {
-            let (object, event): (K, fn(T) -> Event<T>) = match event {
+            let (object, event): (K, fn(K) -> _) = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                     (object, Event::Applied)
                 }
@@ -214,7 +169,7 @@ async fn read_events<K: Watched, T: From<K>, F: Future<Output = ()>>(
                 }
             };
             let reached = object.meta().resource_version.clone();
-            send(event(object.into())).await;
+            send(event(object)).await;
             if let Some(reached) = reached {
                 *version = reached;
             }
@@ -249,30 +204,6 @@ pub async fn watch_changes<K: Watched>(
         std::future::ready(())
     };
     read_events(events, seconds, &mut version, send).await
-}
-
-/// Lists all pages, and keeps what `keep` makes of each object.
-pub async fn list_where<K: Watched, T>(
-    api: &Api<K>,
-    params: ListParams,
-    keep: impl Fn(K) -> Option<T>,
-) -> Result<Vec<T>, ApiError> {
-    let pages = pages(api, params.limit(PAGE_SIZE), LIST_TIMEOUT);
-    pages.map_ok(|page| Vec::from_iter(page.into_iter().filter_map(&keep))).try_concat().await
-}
-
-/// The pages of a list, each fetched when it is asked for.
-pub fn pages<K: Watched>(
-    api: &Api<K>,
-    params: ListParams,
-    timeout: Duration,
-) -> impl Stream<Item = Result<ObjectList<K>, ApiError>> {
-    stream::try_unfold(Some(params), move |params| async move {
-        let Some(params) = params else { return Ok(None) };
-        let page = call_within(timeout, api.list(&params)).await?;
-        let token = page.metadata.continue_.clone().filter(|token| !token.is_empty());
-        Ok(Some((page, token.map(|token| params.continue_token(&token)))))
-    })
 }
 
 /// Whether a new list is needed: the version is too old, is ahead of a restored server, or leads to

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::watcher::Event;
+use super::event::Event;
 
-pub struct Mirror<K, T> {
+pub struct Reflector<K, T> {
     pub all: BTreeMap<K, T>,
     pub has_listed: bool,
     /// What a list has brought so far.
     listing: BTreeMap<K, T>,
 }
 
-impl<K, T> Default for Mirror<K, T> {
+impl<K, T> Default for Reflector<K, T> {
     fn default() -> Self {
         Self { all: BTreeMap::new(), has_listed: false, listing: BTreeMap::new() }
     }
 }
 
-impl<K: Clone + Ord, T> Mirror<K, T> {
+impl<K: Clone + Ord, T> Reflector<K, T> {
     /// Returns the keys whose objects may have changed. An object of `None` is not kept.
     pub fn apply(&mut self, event: Event<(K, Option<T>)>) -> Vec<K> {
         match event {
