@@ -36,7 +36,7 @@ pub async fn sleep_until(deadline: Moment) {
         return std::future::pending().await;
     }
     while now() < deadline {
-        Box::pin(tokio::time::sleep((deadline - now()).min(MAX_SLEEP))).await;
+        sleep((deadline - now()).min(MAX_SLEEP)).await;
     }
 }
 

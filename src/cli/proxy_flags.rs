@@ -5,8 +5,8 @@ use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
-use clap::Args;
 use clap::builder::FalseyValueParser;
+use clap::{Args, ValueEnum};
 use http::Uri;
 use ipnet::IpNet;
 
@@ -15,6 +15,13 @@ use crate::app::{self, Capacity};
 use crate::model::Timeout;
 use crate::proxy;
 use crate::telemetry;
+
+/// The values of `--batching`, which stays accepted so that existing command lines still work.
+#[derive(Clone, ValueEnum)]
+enum Batching {
+    Auto,
+    Off,
+}
 
 #[derive(Args)]
 pub struct ProxyFlags {
@@ -33,8 +40,7 @@ pub struct ProxyFlags {
 
     /// Has no effect
     #[arg(long, env = "WAKEGATE_BATCHING", value_name = "MODE", default_value = "auto")]
-    #[arg(value_parser = ["auto", "off"])]
-    batching: String,
+    batching: Batching,
 
     /// How long open work may take after SIGTERM; `0` for at once, `never` for no bound
     #[arg(long, env = "WAKEGATE_SHUTDOWN_GRACE", value_name = "DURATION", default_value = "30s")]

@@ -4,6 +4,7 @@ mod announcing;
 mod balance;
 mod duration;
 mod endpoint;
+mod fault;
 mod group;
 mod host;
 mod load;
@@ -15,6 +16,7 @@ mod probe;
 mod route_match;
 mod sample;
 mod savings;
+mod scale;
 mod sorted_map;
 mod spec;
 mod text;
@@ -25,6 +27,7 @@ pub use announcing::{AUDIENCE, TOKEN_DIRECTORY, TOKEN_FILE};
 pub use balance::{Affinity, Balance, CookieName, EjectionMode, StableHash, Zone};
 pub use duration::{HumanDuration, Timeout};
 pub use endpoint::{Condition, EndpointId, EndpointReport, EndpointState, Location, PodRef};
+pub use fault::{Fault, Reason};
 pub use group::{GroupMembers, Membership, Role};
 pub use host::HostPattern;
 pub use load::{Autoscale, LoadTarget, Rate};
@@ -39,10 +42,10 @@ pub use probe::{Check, HttpCheck, Probe, ProbePlan, Scheme};
 pub use route_match::{HostRule, NormalPath, RouteMatch};
 pub use sample::{RequestSample, RequestSamples};
 pub use savings::Resources;
+pub use scale::{Phase, Raise, ScalePolicy, ScaledBy, WorkloadRef};
 pub use sorted_map::SortedMap;
 pub use spec::{
-    Commands, Fault, OpenConnections, Phase, Policy, Port, ProbeMode, ProbePolicy, Protocol, Raise,
-    Reason, ScalePolicy, ScaledBy, ServiceSpec, WakeOn, WorkloadRef,
+    Commands, OpenConnections, Policy, Port, ProbeMode, ProbePolicy, Protocol, ServiceSpec, WakeOn,
 };
 pub use text::{fnv1a, printable};
 pub use time::{Backoff, Moment};

@@ -51,11 +51,11 @@ pub async fn instructions(
         if let Some(seconds) = seconds {
             requests = client.full_load(&target.url, seconds).await?.requests;
         }
-        let pids: Vec<_> = target.processes.iter().map(|it| it.pid().as_raw_nonzero()).collect();
+        let pids = target.pids();
         // valgrind writes its file as the process ends.
         drop(target);
-        let count = |pid: &_| {
-            let text = fs::read_to_string(directory.path().join(format!("{pid}")));
+        let count = |pid: &String| {
+            let text = fs::read_to_string(directory.path().join(pid));
             let text = text.context("valgrind wrote no count")?;
             let (_, count) = text.rsplit_once("summary:").context("valgrind wrote no summary")?;
             Ok(count.trim().parse::<f64>()?)
@@ -69,11 +69,9 @@ pub async fn instructions(
 /// System calls per request, at full load.
 pub async fn syscalls(client: &Client, seconds: u32, target: &Target) -> Result<f64> {
     const EVENT: &str = "raw_syscalls:sys_enter";
-    let pids: Vec<_> =
-        target.processes.iter().map(|it| it.pid().as_raw_nonzero().to_string()).collect();
     // perf counts while its command runs, which says when it has begun and ends with its input.
     let mut perf = Command::new(Tool::Perf.find()?)
-        .args(["stat", "--no-big-num", "--event", EVENT, "--pid", &pids.join(",")])
+        .args(["stat", "--no-big-num", "--event", EVENT, "--pid", &target.pids().join(",")])
         .args(["--", "sh", "-c", "echo && exec cat"])
         .env("LC_ALL", "C")
         .stdin(Stdio::piped())

@@ -36,6 +36,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn pids(&self) -> Vec<String> {
+        self.processes.iter().map(|process| process.pid().as_raw_nonzero().to_string()).collect()
+    }
+
     /// Adds up a figure of its processes.
     pub fn total<T: Sum>(&self, figure: fn(Pid) -> Result<T>) -> Result<T> {
         self.processes.iter().map(|process| figure(process.pid())).sum()
