@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::endpoints::Endpoints;
 use super::platform::{PathRecord, Unreadable};
 use crate::model::{BypassMode, Moment, OpenConnections, PathStatus, PodRef, ServiceSpec};
-use crate::path::{Access, Decision, Doubt, Meter};
+use crate::path::{Access, Decision, Exposure, Meter};
 use crate::scaling::DirectTraffic;
 
 /// How long counters may fail before a service that was Direct is proxied for it.
@@ -39,29 +39,29 @@ impl PathState {
     }
 
     /// The pods that may have connections which wakegate never saw.
-    pub fn pods_in_doubt(
+    pub fn exposed_pods(
         &self,
         spec: &ServiceSpec,
         endpoints: &Endpoints,
-    ) -> Vec<(Arc<PodRef>, Doubt)> {
+    ) -> Vec<(Arc<PodRef>, Exposure)> {
         let may_bypass = spec.in_place.is_some_and(|it| it.bypass.mode == BypassMode::Auto);
         let decision = self.decision.filter(|it| may_bypass || it.was_direct);
         let has_tcp_port =
             spec.has_tcp_port && spec.policy.open_connections == OpenConnections::KeepAwake;
-        let doubt = |(pod, first_seen)| {
+        let exposure = |(pod, first_seen)| {
             // A check reads the pods that are about to be exposed.
             let exposed =
                 decision.filter(|it| first_seen <= it.exposed_until || it.needs_counter_check);
-            let doubt = Doubt {
+            let exposure = Exposure {
                 was_exposed: exposed.is_some(),
                 was_direct: exposed.is_some_and(|it| it.was_direct),
                 is_direct: exposed.is_some_and(|it| it.idle_at.is_some()),
                 has_tcp_port,
             };
-            (doubt.was_exposed || doubt.has_tcp_port).then_some((pod, doubt))
+            (exposure.was_exposed || exposure.has_tcp_port).then_some((pod, exposure))
         };
         match decision.is_some() || has_tcp_port {
-            true => endpoints.established_pods().filter_map(doubt).collect(),
+            true => endpoints.established_pods().filter_map(exposure).collect(),
             false => Vec::new(),
         }
     }
@@ -69,7 +69,7 @@ impl PathState {
     pub fn direct_traffic(&self, spec: &ServiceSpec, endpoints: &Endpoints) -> DirectTraffic {
         let until =
             spec.in_place.map(|_| self.decision.map_or(Moment::NEVER, |it| it.direct_until));
-        let pods = self.pods_in_doubt(spec, endpoints);
+        let pods = self.exposed_pods(spec, endpoints);
         DirectTraffic {
             until: until.unwrap_or(Moment::START),
             busy_at: self.meter.busy_at(),
@@ -80,7 +80,7 @@ impl PathState {
     /// Says in plain sentences how the path and the counters keep the workload awake.
     pub fn explain(&self, spec: &ServiceSpec, endpoints: &Endpoints) -> Vec<String> {
         const RESTART: &str = "One restart of the workload ends the doubt.";
-        let pods = self.pods_in_doubt(spec, endpoints);
+        let pods = self.exposed_pods(spec, endpoints);
         let mut notes = Vec::new();
         if let Some(busy) = &self.meter.last_busy {
             let (name, rate, limit) = (&busy.pod.name, busy.rate, busy.quiet_below);
@@ -94,7 +94,7 @@ impl PathState {
                 ),
             });
         }
-        let old = pods.iter().find(|(pod, doubt)| self.meter.is_old(pod, *doubt));
+        let old = pods.iter().find(|(pod, exposure)| self.meter.is_old(pod, *exposure));
         if let Some((pod, _)) = old {
             notes.push(format!(
                 "Pod {} ran before wakegate took its callers, so it may have connections that wakegate never saw, and sleeps only if it receives little more than its probes. {RESTART}",

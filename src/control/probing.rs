@@ -13,7 +13,7 @@ use super::shared::Shared;
 use crate::clock;
 use crate::model::{Backoff, Check, Fault, Moment, ProbePlan};
 use crate::pool::{Endpoint, Service};
-use crate::probe::Subject;
+use crate::probe::ProbeTarget;
 use crate::tasks::OwnedTask;
 use crate::tracker::Verdict;
 
@@ -58,15 +58,15 @@ impl ProbeTask {
     /// Admits the endpoint before its platform calls it ready.
     async fn admit_early(self) {
         let note = |note| self.note(note);
-        let subject = Subject { endpoint: &self.endpoint, service: &self.service, note: &note };
+        let target = ProbeTarget { endpoint: &self.endpoint, service: &self.service, note: &note };
         // After a failure the container may have restarted, so each turn inspects the pod again.
         while let Some(plan) = self.inspect().await {
             if plan.startup.iter().chain([&plan.readiness]).any(|it| clock::now() < it.not_before) {
                 note("its probe has an initial delay, which probe.mode eager would skip".into());
             }
-            self.shared.prober.until_serving(&plan, &subject).await;
+            self.shared.prober.until_serving(&plan, &target).await;
             self.pass(&plan);
-            self.shared.prober.until_failing(&plan, &subject).await;
+            self.shared.prober.until_failing(&plan, &target).await;
             (self.send)(ProbeEvent::Verdict(Verdict::Failed));
         }
         // It may have been admitted in an earlier round.
@@ -82,7 +82,7 @@ impl ProbeTask {
         let mut plan = ProbePlan::only(Check::get(*port, *scheme, path.clone()));
         plan.readiness.timeout = VERIFY_TIMEOUT;
         let note = |note| self.note(format!("probe.path {path} has yet to pass: {note}"));
-        let subject = Subject { endpoint: &self.endpoint, service: &self.service, note: &note };
+        let target = ProbeTarget { endpoint: &self.endpoint, service: &self.service, note: &note };
         let is_old = async {
             tokio::time::sleep(BEFORE_READING_AGE).await;
             let _permit = self.shared.routine_calls.acquire().await;
@@ -91,7 +91,7 @@ impl ProbeTask {
         };
         tokio::select! {
             biased;
-            () = self.shared.prober.until_serving(&plan, &subject) => {}
+            () = self.shared.prober.until_serving(&plan, &target) => {}
             true = is_old => {}
         }
         self.pass(&plan);

@@ -23,7 +23,7 @@ const MAX_SAMPLES: usize = 8;
 
 /// Why a pod may have connections that go past wakegate.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Doubt {
+pub struct Exposure {
     /// The Service has led to it. Its counters are used if they can be read.
     pub was_exposed: bool,
     /// wakegate left the path while it ran, so it may sleep only if its counters are quiet.
@@ -64,7 +64,7 @@ struct PodMeter {
 
 impl Meter {
     /// Forgets the pods that are not among these, which are sorted.
-    pub fn retain(&mut self, pods: &[(Arc<PodRef>, Doubt)]) {
+    pub fn retain(&mut self, pods: &[(Arc<PodRef>, Exposure)]) {
         self.pods.retain(|known, _| pods.binary_search_by_key(&known, |(pod, _)| pod).is_ok());
         self.last_busy.take_if(|busy| !self.pods.contains_key(&busy.pod));
     }
@@ -78,21 +78,21 @@ impl Meter {
     }
 
     /// The description of a pod whose counters are to be read.
-    pub fn to_read(&self, pod: &Arc<PodRef>, doubt: Doubt) -> Option<&CountedPod> {
+    pub fn to_read(&self, pod: &Arc<PodRef>, exposure: Exposure) -> Option<&CountedPod> {
         let counted = self.pods.get(pod)?.counted.as_ref()?;
-        (doubt.was_exposed || is_old(counted, doubt)).then_some(counted)
+        (exposure.was_exposed || is_old(counted, exposure)).then_some(counted)
     }
 
     /// Whether a pod has a tcp port and is older than its service.
-    pub fn is_old(&self, pod: &Arc<PodRef>, doubt: Doubt) -> bool {
-        self.to_read(pod, doubt).is_some_and(|it| is_old(it, doubt))
+    pub fn is_old(&self, pod: &Arc<PodRef>, exposure: Exposure) -> bool {
+        self.to_read(pod, exposure).is_some_and(|it| is_old(it, exposure))
     }
 
     /// Takes a sample. Those from before `last_used` are dropped, as they show requests that
     /// wakegate knows of.
     pub fn add(
         &mut self,
-        (pod, doubt): &(Arc<PodRef>, Doubt),
+        (pod, exposure): &(Arc<PodRef>, Exposure),
         sample: TrafficSample,
         quiet_below: Option<NonZeroU32>,
         last_used: Moment,
@@ -101,7 +101,7 @@ impl Meter {
         else {
             return;
         };
-        let is_old = is_old(counted, *doubt);
+        let is_old = is_old(counted, *exposure);
         let default = if is_old { counted.probes } else { counted.probes.plus(SCRAPE) };
         let allowance = Allowance { rate: quiet_below.map_or(default.rate, u32::from), ..default };
         // A count that went back is that of a new sandbox.
@@ -112,7 +112,7 @@ impl Meter {
             let (bytes, time) = span(from);
             bytes as f64 - f64::from(allowance.rate) * time.as_secs_f64()
         };
-        if doubt.is_direct && samples.last().is_some_and(|it| excess(it) <= 0.0) {
+        if exposure.is_direct && samples.last().is_some_and(|it| excess(it) <= 0.0) {
             // The span begins where use has ended, or the end of that would count against it.
             samples.drain(..samples.len() - 1);
         }
@@ -141,13 +141,17 @@ impl Meter {
     }
 
     /// Up to when all these pods are known to be quiet. `None` if none of them has to be.
-    pub fn quiet_at(&self, pods: &[(Arc<PodRef>, Doubt)], is_unreadable: bool) -> Option<Moment> {
-        let quiet_at = |(pod, doubt): &(Arc<PodRef>, Doubt)| {
-            let is_excused = is_unreadable && !doubt.was_direct;
+    pub fn quiet_at(
+        &self,
+        pods: &[(Arc<PodRef>, Exposure)],
+        is_unreadable: bool,
+    ) -> Option<Moment> {
+        let quiet_at = |(pod, exposure): &(Arc<PodRef>, Exposure)| {
+            let is_exempt = is_unreadable && !exposure.was_direct;
             let Some(meter) = self.pods.get(pod) else {
-                return (doubt.has_tcp_port || !is_excused).then_some(Moment::START);
+                return (exposure.has_tcp_port || !is_exempt).then_some(Moment::START);
             };
-            self.to_read(pod, *doubt).filter(|it| is_old(it, *doubt) || !is_excused)?;
+            self.to_read(pod, *exposure).filter(|it| is_old(it, *exposure) || !is_exempt)?;
             let last = meter.samples.last().filter(|_| meter.is_quiet);
             Some(last.map_or(Moment::START, |it| it.at))
         };
@@ -155,12 +159,12 @@ impl Meter {
     }
 
     /// When to read next: once as an idle period begins, and then as its end comes near.
-    pub fn read_at(&self, pods: &[(Arc<PodRef>, Doubt)], period: IdlePeriod) -> Moment {
+    pub fn read_at(&self, pods: &[(Arc<PodRef>, Exposure)], period: IdlePeriod) -> Moment {
         let near = period.due.before(LEAD);
-        let read_at = |(pod, doubt): &(Arc<PodRef>, Doubt)| {
+        let read_at = |(pod, exposure): &(Arc<PodRef>, Exposure)| {
             let meter = self.pods.get(pod);
             if meter.is_some() {
-                self.to_read(pod, *doubt)?;
+                self.to_read(pod, *exposure)?;
             }
             let first = meter.and_then(|it| it.samples.first());
             let start = period.since.filter(|_| first.is_none_or(|it| it.at < period.last_used));
@@ -181,6 +185,6 @@ pub struct IdlePeriod {
     pub last_used: Moment,
 }
 
-fn is_old(pod: &CountedPod, doubt: Doubt) -> bool {
-    doubt.has_tcp_port && pod.predates_service
+fn is_old(pod: &CountedPod, exposure: Exposure) -> bool {
+    exposure.has_tcp_port && pod.predates_service
 }

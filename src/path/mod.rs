@@ -9,6 +9,6 @@ mod switch;
 mod tests;
 
 pub use input::{Access, PathInput, PodCounts, PortCheck};
-pub use meter::{Doubt, IdlePeriod, Meter};
+pub use meter::{Exposure, IdlePeriod, Meter};
 pub use reason::PathReason;
 pub use switch::{Decision, SPREAD, Switch};

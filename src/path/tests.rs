@@ -235,13 +235,13 @@ proptest! {
     }
 }
 
-const EXPOSED: Doubt =
-    Doubt { was_exposed: true, was_direct: false, is_direct: false, has_tcp_port: false };
-const BEHIND_TCP: Doubt =
-    Doubt { was_exposed: false, was_direct: false, is_direct: false, has_tcp_port: true };
+const EXPOSED: Exposure =
+    Exposure { was_exposed: true, was_direct: false, is_direct: false, has_tcp_port: false };
+const BEHIND_TCP: Exposure =
+    Exposure { was_exposed: false, was_direct: false, is_direct: false, has_tcp_port: true };
 
 /// A pod whose probes cost 500 bytes every 10 s.
-fn metered(doubt: Doubt, predates_service: bool) -> (Meter, [(Arc<PodRef>, Doubt); 1]) {
+fn metered(exposure: Exposure, predates_service: bool) -> (Meter, [(Arc<PodRef>, Exposure); 1]) {
     let pod = Arc::new(PodRef { uid: "1".into(), name: Name::literal("shop") });
     let (node, probes) = (Some(Ipv4Addr::LOCALHOST.into()), Allowance { rate: 75, burst: 1_000 });
     let mut meter = Meter::default();
@@ -249,17 +249,17 @@ fn metered(doubt: Doubt, predates_service: bool) -> (Meter, [(Arc<PodRef>, Doubt
         pod.clone(),
         Some(CountedPod { pod: pod.clone(), node, probes, predates_service }),
     );
-    (meter, [(pod, doubt)])
+    (meter, [(pod, exposure)])
 }
 
 /// Feeds two minutes of samples. Returns whether the pod was ever quiet, and ever busy.
 fn judge(
-    doubt: Doubt,
+    exposure: Exposure,
     quiet_below: u32,
     period: usize,
     other_bytes: impl Fn(u64) -> u64,
 ) -> (bool, bool) {
-    let (mut meter, pods) = metered(doubt, true);
+    let (mut meter, pods) = metered(exposure, true);
     let mut was_quiet = false;
     for second in (7..127).step_by(period) {
         let sample =
@@ -306,7 +306,7 @@ fn a_caller_that_resumes_late_in_a_long_quiet_is_not_quiet() {
 
 #[test]
 fn the_end_of_direct_use_does_not_count_against_the_quiet_after_it() {
-    let (mut meter, pods) = metered(Doubt { is_direct: true, ..EXPOSED }, false);
+    let (mut meter, pods) = metered(Exposure { is_direct: true, ..EXPOSED }, false);
     for (second, received) in [(1, 0), (16, 5_500), (31, 7_500)] {
         meter.add(&pods[0], TrafficSample { at: at(second), received }, None, Moment::START);
     }
@@ -329,15 +329,15 @@ fn requests_through_wakegate_and_a_new_sandbox_are_not_judged() {
 
 #[test]
 fn without_counters_only_a_pod_that_was_merely_exposed_may_sleep() {
-    let direct = Doubt { was_direct: true, ..EXPOSED };
-    for (doubt, is_old, may_sleep) in [
+    let direct = Exposure { was_direct: true, ..EXPOSED };
+    for (exposure, is_old, may_sleep) in [
         (EXPOSED, true, true),
         (direct, false, false),
         (BEHIND_TCP, true, false),
         (BEHIND_TCP, false, true),
     ] {
-        let (meter, pods) = metered(doubt, is_old);
-        assert_eq!(meter.quiet_at(&pods, true).is_none(), may_sleep, "{doubt:?}");
+        let (meter, pods) = metered(exposure, is_old);
+        assert_eq!(meter.quiet_at(&pods, true).is_none(), may_sleep, "{exposure:?}");
     }
 }
 

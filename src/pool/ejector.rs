@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use super::health::{Health, PodError, Standing};
+use super::health::{EjectionState, Health, PodError};
 use crate::model::{Backoff, Moment};
 
 /// With its trial, the last is short enough for a pod to be back within a minute of its recovery.
@@ -15,7 +15,7 @@ const EJECTION: Backoff = Backoff::millis(10_000, 40_000);
 /// A pod returns if its trial has no result for so long. No request may come for it, or one may hang.
 const TRIAL_WITHIN: Duration = Duration::from_secs(10);
 /// After so long in service, a pod's next ejection is a short one again.
-const FORGIVEN_AFTER: Duration = Duration::from_secs(120);
+const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(120);
 const MIN_ERRORS: f64 = 5.0;
 /// By how much a pod's share of errors has to exceed that of its peers.
 const MIN_EXCESS: f64 = 0.25;
@@ -83,7 +83,7 @@ impl<K> Default for Ejector<K> {
 }
 
 impl<K: Copy + Ord> Ejector<K> {
-    /// Takes in the pods' counts and sets their standing, with at most `max_out` ejected.
+    /// Takes in the pods' counts and sets their state, with at most `max_out` ejected.
     pub fn review(
         &mut self,
         pods: &[(K, &Health)],
@@ -106,7 +106,7 @@ impl<K: Copy + Ord> Ejector<K> {
             if record.ejection.is_some() {
                 let peers_fail_alike = history.rate() > 1.0 - MIN_EXCESS;
                 let is_over =
-                    health.standing() == Standing::InService || record.advance(health, now);
+                    health.state() == EjectionState::InService || record.advance(health, now);
                 if is_over || peers_fail_alike || out > max_out {
                     record.restore(health, now);
                     out -= 1;
@@ -183,11 +183,11 @@ impl Record {
     }
 
     fn eject(&mut self, ejection: Ejection, health: &Health, now: Moment) {
-        if self.returned_at + FORGIVEN_AFTER <= now {
+        if self.returned_at + BACKOFF_RESET_AFTER <= now {
             self.ejections = 0;
         }
         (self.ejection, self.window) = (Some(ejection), None);
-        health.set_standing(Standing::Ejected);
+        health.set_state(EjectionState::Ejected);
         self.keep_out(now);
     }
 
@@ -199,11 +199,11 @@ impl Record {
     /// Moves an ejection on to its trial, or from a failed trial to the next ejection. Returns whether
     /// the time for the trial has run out.
     fn advance(&mut self, health: &Health, now: Moment) -> bool {
-        if self.awaits_trial && health.standing() == Standing::Ejected {
+        if self.awaits_trial && health.state() == EjectionState::Ejected {
             self.keep_out(now);
         } else if !self.awaits_trial && self.until <= now {
             (self.until, self.awaits_trial) = (now + TRIAL_WITHIN, true);
-            health.set_standing(Standing::Due);
+            health.set_state(EjectionState::Due);
         }
         self.until <= now
     }
@@ -215,7 +215,7 @@ impl Record {
             returned_at: now,
             ..Self::default()
         };
-        health.set_standing(Standing::InService);
+        health.set_state(EjectionState::InService);
     }
 }
 

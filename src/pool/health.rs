@@ -47,13 +47,13 @@ impl PodError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum EjectionState {
     InService,
     Ejected,
-    /// Its time is over, and the next request may try it.
+    /// Its ejection is over, and the next request may be its trial.
     Due,
-    /// That request is under way.
-    OnTrial,
+    /// The trial is under way, and no other request goes to it.
+    HalfOpen,
 }
 
 #[derive(Debug, Default)]
@@ -64,7 +64,7 @@ pub struct Health {
     last_error: AtomicU8,
     /// A bit for each session that has had an error since the pod came under suspicion.
     sessions: AtomicU32,
-    standing: AtomicU8,
+    state: AtomicU8,
 }
 
 impl Health {
@@ -95,22 +95,22 @@ impl Health {
         PodError::ALL[usize::from(self.last_error.load(Relaxed))]
     }
 
-    pub fn standing(&self) -> Standing {
-        use Standing::{Due, Ejected, InService, OnTrial};
-        [InService, Ejected, Due, OnTrial][usize::from(self.standing.load(Relaxed))]
+    pub fn state(&self) -> EjectionState {
+        use EjectionState::{Due, Ejected, HalfOpen, InService};
+        [InService, Ejected, Due, HalfOpen][usize::from(self.state.load(Relaxed))]
     }
 
-    pub fn set_standing(&self, standing: Standing) {
-        self.standing.store(standing as u8, SeqCst);
+    pub fn set_state(&self, state: EjectionState) {
+        self.state.store(state as u8, SeqCst);
     }
 
-    /// Returns whether it had the first standing.
-    pub fn change_standing(&self, from: Standing, to: Standing) -> bool {
-        self.standing.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
+    /// Moves it from one state to another. Returns whether it was in the first.
+    pub fn change_state(&self, from: EjectionState, to: EjectionState) -> bool {
+        self.state.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
     }
 
     /// Whether it gets no request now, unless no other pod can be reached.
     pub fn is_out(&self) -> bool {
-        matches!(self.standing(), Standing::Ejected | Standing::OnTrial)
+        matches!(self.state(), EjectionState::Ejected | EjectionState::HalfOpen)
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::endpoint::EndpointKey;
-use super::health::Standing;
+use super::health::EjectionState;
 use super::maglev::Maglev;
 use super::target::{Mode, Target};
 use crate::model::StableHash;
@@ -63,7 +63,7 @@ impl Members {
         // Otherwise a failing pod would keep its callers, and no peer would show that it is failing.
         let claim_unless_failing =
             |it: &'a Arc<Target>| (!it.latency.pass_over()).then(|| claim(it))?;
-        let is_welcome = |it: &&Arc<Target>| preference != Preference::Avoid(it.endpoint.key());
+        let is_eligible = |it: &&Arc<Target>| preference != Preference::Avoid(it.endpoint.key());
         let preferred = match preference {
             Preference::Prefer(key) => self.find(key).and_then(claim),
             Preference::Session(session) => self.of_session(session).find_map(claim_unless_failing),
@@ -71,9 +71,9 @@ impl Members {
         };
         preferred
             .or_else(|| {
-                best_first(&self.in_zone)?.filter(is_welcome).find_map(claim_unless_failing)
+                best_first(&self.in_zone)?.filter(is_eligible).find_map(claim_unless_failing)
             })
-            .or_else(|| best_first(&self.targets)?.filter(is_welcome).find_map(claim))
+            .or_else(|| best_first(&self.targets)?.filter(is_eligible).find_map(claim))
             .or_else(|| self.last_resort(source, preference))
     }
 
@@ -91,7 +91,7 @@ impl Members {
         })
     }
 
-    /// The pod that the request wanted to avoid or, if none is in good standing, any.
+    /// The pod that the request wanted to avoid or, if all are ejected or unreachable, any.
     fn last_resort(&self, source: Source, preference: Preference) -> Option<Pick<'_>> {
         if !self.targets.iter().any(|it| it.can_serve()) {
             return best_first(&self.targets)?.find_map(|it| self.claim(it, source, Mode::Panic));
@@ -105,9 +105,13 @@ impl Members {
             return None;
         }
         let health = &target.health;
-        let tries_ejected = match health.standing() {
-            Standing::InService => false,
-            Standing::Due if health.change_standing(Standing::Due, Standing::OnTrial) => true,
+        let tries_ejected = match health.state() {
+            EjectionState::InService => false,
+            EjectionState::Due
+                if health.change_state(EjectionState::Due, EjectionState::HalfOpen) =>
+            {
+                true
+            }
             _ if mode == Mode::Panic => false,
             _ => return None,
         };
@@ -124,7 +128,7 @@ impl Members {
             }
         }
         if tries_ejected {
-            health.change_standing(Standing::OnTrial, Standing::Due);
+            health.change_state(EjectionState::HalfOpen, EjectionState::Due);
         }
         None
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::endpoint::Endpoint;
-use super::health::{PodError, Standing};
+use super::health::{EjectionState, PodError};
 use super::idle::{IdleKey, Owner};
 use super::picker::{Pick, Preference, Source};
 use super::target::Target;
@@ -141,7 +141,7 @@ impl Slot {
                 self.sent_at = None;
                 took.inspect(|took| self.target.latency.observe(*took));
                 self.count_response();
-                self.end_ejection_trial(Standing::InService);
+                self.end_ejection_trial(EjectionState::InService);
                 self.leave_slow_start()
             }
             Outcome::Failed(error) => {
@@ -152,7 +152,7 @@ impl Slot {
                     self.count_response();
                     self.target.pool.needs_review.notify_one();
                 }
-                self.end_ejection_trial(Standing::Ejected);
+                self.end_ejection_trial(EjectionState::Ejected);
                 self.leave_slow_start()
             }
             Outcome::Unreachable => {
@@ -192,9 +192,9 @@ impl Slot {
         }
     }
 
-    fn end_ejection_trial(&mut self, verdict: Standing) {
+    fn end_ejection_trial(&mut self, verdict: EjectionState) {
         if std::mem::take(&mut self.tries_ejected) {
-            self.target.health.change_standing(Standing::OnTrial, verdict);
+            self.target.health.change_state(EjectionState::HalfOpen, verdict);
             self.target.pool.needs_review.notify_one();
         }
     }
@@ -222,7 +222,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.sent_at.inspect(|at| self.target.latency.observe_at_least(clock::now() - *at));
         self.end_trial();
-        self.end_ejection_trial(Standing::Due);
+        self.end_ejection_trial(EjectionState::Due);
         self.leave_slow_start();
         if self.is_load {
             self.target.remove_load();

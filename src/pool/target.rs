@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::endpoint::Endpoint;
-use super::health::{Health, Standing};
+use super::health::{EjectionState, Health};
 use super::latency::Latency;
 use super::slow_start::SlowStart;
 use crate::clock::{self, AtomicMoment};
@@ -117,13 +117,13 @@ impl Target {
 
     /// Whether it is the better pod for a request. One that is due for its trial always is.
     pub(super) fn contend(&self, other: &Self) -> bool {
-        match (self.health.standing(), other.health.standing()) {
-            (Standing::InService, Standing::InService) => self.latency.contend(
+        match (self.health.state(), other.health.state()) {
+            (EjectionState::InService, EjectionState::InService) => self.latency.contend(
                 self.endpoint.in_flight(),
                 &other.latency,
                 other.endpoint.in_flight(),
             ),
-            (own, _) => own == Standing::Due || other.health.is_out(),
+            (own, _) => own == EjectionState::Due || other.health.is_out(),
         }
     }
 

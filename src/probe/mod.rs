@@ -39,7 +39,7 @@ pub struct Prober {
 }
 
 /// The endpoint to probe, and the service whose waiting requests set the pace.
-pub struct Subject<'a> {
+pub struct ProbeTarget<'a> {
     pub endpoint: &'a Endpoint,
     pub service: &'a Service,
     /// Is told why a try failed, whenever the cause changes.
@@ -47,28 +47,28 @@ pub struct Subject<'a> {
 }
 
 impl Prober {
-    pub async fn until_serving(&self, plan: &ProbePlan, subject: &Subject<'_>) {
+    pub async fn until_serving(&self, plan: &ProbePlan, target: &ProbeTarget<'_>) {
         for probe in plan.startup.iter().chain([&plan.readiness]) {
             clock::sleep_until(probe.not_before).await;
-            self.until_passed(probe, subject).await;
+            self.until_passed(probe, target).await;
         }
     }
 
-    pub async fn until_failing(&self, plan: &ProbePlan, subject: &Subject<'_>) {
+    pub async fn until_failing(&self, plan: &ProbePlan, target: &ProbeTarget<'_>) {
         loop {
             tokio::time::sleep(WHILE_EARLY).await;
-            if self.try_once(&plan.readiness, subject).await != Outcome::Passed {
+            if self.try_once(&plan.readiness, target).await != Outcome::Passed {
                 return;
             }
         }
     }
 
-    async fn until_passed(&self, probe: &Probe, subject: &Subject<'_>) {
+    async fn until_passed(&self, probe: &Probe, target: &ProbeTarget<'_>) {
         let (mut passes, mut failures, mut bad_answers) = (0, 0u32, 0u32);
         let mut last_failure = None;
         loop {
-            let held = subject.service.next_waiter();
-            let outcome = self.try_once(probe, subject).await;
+            let held = target.service.next_waiter();
+            let outcome = self.try_once(probe, target).await;
             if outcome == Outcome::Passed {
                 passes += 1;
                 if passes >= probe.successes {
@@ -85,22 +85,22 @@ impl Prober {
                 FAILED_RETRY.after(bad_answers)
             };
             if last_failure.as_ref() != Some(&outcome) {
-                (subject.note)(match &outcome {
+                (target.note)(match &outcome {
                     Outcome::Failed(cause) => format!("its probe fails: {cause}"),
                     _ => format!("nothing listens on port {}", probe.check.port()),
                 });
                 last_failure = Some(outcome);
             }
             tokio::time::sleep(urgent_pause).await;
-            if subject.service.waiting() == 0 {
+            if target.service.waiting() == 0 {
                 let _ = tokio::time::timeout(IDLE_RETRY.after(failures), held).await;
             }
         }
     }
 
-    async fn try_once(&self, probe: &Probe, subject: &Subject<'_>) -> Outcome {
+    async fn try_once(&self, probe: &Probe, target: &ProbeTarget<'_>) -> Outcome {
         clock::sleep_until(self.take_turn(clock::now())).await;
-        check::run(probe, &subject.endpoint.addresses()).await
+        check::run(probe, &target.endpoint.addresses()).await
     }
 
     fn take_turn(&self, now: Moment) -> Moment {

@@ -22,8 +22,8 @@ use crate::model::Moment;
 use crate::pool::Route;
 use crate::telemetry::Recording;
 
-/// How long a connection has for its next request once it is no longer welcome.
-pub const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// How long a connection has for its next request once wakegate wants to close it.
+pub const CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// The memory of a connection that holds no buffer.
 const IDLE_BYTES: u64 = 3 * 1024;
 
@@ -153,7 +153,7 @@ impl Downstream {
     pub fn idle_deadline(&self) -> Moment {
         match self.last_request() {
             None => self.head_deadline(self.accepted),
-            Some(_) if self.pressure() >= Pressure::Trim => self.idle_since() + LAST_CHANCE,
+            Some(_) if self.pressure() >= Pressure::Trim => self.idle_since() + CLOSE_GRACE,
             Some(_) => self.idle_since() + limits::IDLE_CONNECTION,
         }
     }
@@ -164,12 +164,12 @@ impl Downstream {
         let pressure = self.pressure();
         if pressure >= Pressure::Refuse && self.last_request().is_none() {
             // While such connections fill their account, nobody is accepted.
-            return deadline.min(began + LAST_CHANCE / 5);
+            return deadline.min(began + CLOSE_GRACE / 5);
         }
-        let is_unwelcome = self.is_over_limit()
+        let is_closing = self.is_over_limit()
             || pressure >= Pressure::Trim
             || (self.stage() >= Stage::Closing && self.last_request().is_none());
-        if is_unwelcome { deadline.min(began + LAST_CHANCE) } else { deadline }
+        if is_closing { deadline.min(began + CLOSE_GRACE) } else { deadline }
     }
 
     /// Charges for the buffers that it has now.

@@ -31,7 +31,7 @@ pub fn request(input: &[u8]) {
     assert!(found.is_some() || as_hyper_reads_it(wire).is_none(), "a sound head is not found");
     let Some(found) = found else { return };
     let Some(request) = as_hyper_reads_it(&found.bytes) else { return };
-    let has_length = found.raw_head.names.speller().find(b"content-length").is_some();
+    let has_length = found.raw_head.names.lookup().find(b"content-length").is_some();
     assert_eq!(has_length, request.headers().contains_key(CONTENT_LENGTH));
 
     ReplyFormat::of(request.headers());

@@ -15,7 +15,7 @@ pub struct HeaderCase {
 }
 
 /// Looks up names, and is quickest if they are asked for in the order in which they came.
-pub struct Speller<'a> {
+pub struct NameLookup<'a> {
     case: &'a HeaderCase,
     next: usize,
 }
@@ -30,13 +30,13 @@ impl HeaderCase {
         HeadSize { bytes, fields: self.lines.len(), largest_field: bytes }
     }
 
-    pub fn speller(&self) -> Speller<'_> {
-        Speller { case: self, next: 0 }
+    pub fn lookup(&self) -> NameLookup<'_> {
+        NameLookup { case: self, next: 0 }
     }
 
     /// Respells the names in `head`, which is a start line and header lines.
     pub fn restore(&self, head: &mut [u8]) {
-        let mut speller = self.speller();
+        let mut lookup = self.lookup();
         let mut rest = head;
         while let Some(end) = memchr::memchr(b'\n', rest) {
             rest = &mut rest[end + 1..];
@@ -44,14 +44,14 @@ impl HeaderCase {
                 return;
             }
             let length = memchr::memchr(b':', rest).unwrap_or(0);
-            if let Some(name) = speller.find(&rest[..length]) {
+            if let Some(name) = lookup.find(&rest[..length]) {
                 rest[..length].copy_from_slice(name);
             }
         }
     }
 }
 
-impl<'a> Speller<'a> {
+impl<'a> NameLookup<'a> {
     /// Takes a name in lower case. `None` if the head had no such header.
     pub fn find(&mut self, name: &[u8]) -> Option<&'a [u8]> {
         let HeaderCase { head, lines } = self.case;

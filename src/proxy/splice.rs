@@ -76,10 +76,10 @@ impl Pipes {
 }
 
 impl Pipe {
-    /// Takes up to `most` bytes. As the pipe is empty, only the socket can make this wait.
-    pub fn fill(&mut self, socket: BorrowedFd<'_>, most: u64) -> io::Result<usize> {
+    /// Takes up to `max` bytes. As the pipe is empty, only the socket can make this wait.
+    pub fn fill(&mut self, socket: BorrowedFd<'_>, max: u64) -> io::Result<usize> {
         let (_, writer, _) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        self.content = splice(socket, writer.as_fd(), most.min(BUFFER_BYTES as u64) as usize)?;
+        self.content = splice(socket, writer.as_fd(), max.min(BUFFER_BYTES as u64) as usize)?;
         Ok(self.content)
     }
 }
@@ -127,8 +127,8 @@ fn open_pipe() -> io::Result<(PipeReader, PipeWriter)> {
     Ok((reader, writer))
 }
 
-fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
-    Ok(rustix::pipe::splice(from, None, to, None, most, SpliceFlags::NONBLOCK)?)
+fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, max: usize) -> io::Result<usize> {
+    Ok(rustix::pipe::splice(from, None, to, None, max, SpliceFlags::NONBLOCK)?)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::checker::PROMPT_WRITE;
 use super::faults::{Fault, Faults};
-use super::plan::Sabotage;
+use super::plan::InjectedBug;
 use super::random;
 use super::replica::{Replica, service_id};
 use super::steering::Steering;
@@ -102,7 +102,7 @@ impl WorkloadScaler for Api {
                 world.check_sleep(&writer, sent);
                 world.check_direct_callers(sent.elapsed() < PROMPT_WRITE);
             }
-            if seen.replicas > 0 || world.plan.sabotage != Some(Sabotage::DropWakes) {
+            if seen.replicas > 0 || world.plan.bug != Some(InjectedBug::DropWakes) {
                 world.scale(count);
             }
             Ok(())
@@ -132,7 +132,7 @@ impl Leadership for Api {
 
     async fn suspend_peers(&self) -> bool {
         self.world.note(format_args!("{} proposes a sleep", self.caller));
-        self.world.plan.sabotage == Some(Sabotage::SkipAgreement)
+        self.world.plan.bug == Some(InjectedBug::SkipAgreement)
             || self.fleet.suspend_others(&service_id()).await
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::plan::Sabotage;
+use super::plan::InjectedBug;
 use super::random;
 use super::replica::Replica;
 use super::world::World;
@@ -69,9 +69,9 @@ impl Request {
         let _at_pod = world.check_arrival(&replica.name, slot.port());
         random::pause(1..30).await;
         slot.report(Outcome::Answered(None));
-        match world.plan.sabotage {
-            Some(Sabotage::FreeSlotsAtTheHead) => drop(slot),
-            Some(Sabotage::ForgetSlots) if random::one_in(10) => std::mem::forget(slot),
+        match world.plan.bug {
+            Some(InjectedBug::FreeSlotsAtTheHead) => drop(slot),
+            Some(InjectedBug::ForgetSlots) if random::one_in(10) => std::mem::forget(slot),
             _ => {}
         }
         sleep(self.length).await;

@@ -30,7 +30,7 @@ pub struct Plan {
     pub between_injections: Range<u64>,
     pub fault_lasts: Range<u64>,
     pub crash: Option<Crash>,
-    pub sabotage: Option<Sabotage>,
+    pub bug: Option<InjectedBug>,
 }
 
 /// The leader is killed at one of its writes.
@@ -42,7 +42,7 @@ pub struct Crash {
 
 /// A rule that the simulated surroundings break on purpose, to show that a check can fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sabotage {
+pub enum InjectedBug {
     DropWakes,
     SkipAgreement,
     FreeSlotsAtTheHead,
@@ -73,7 +73,7 @@ impl Plan {
             between_injections: 1..15_000,
             fault_lasts: random::pick(&[1..1_500, 2_500..5_000, 1..8_000, 1..25_000]),
             crash: None,
-            sabotage: None,
+            bug: None,
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::api::{Api, CALL_TIMEOUT};
 use super::faults::Fault;
-use super::plan::Sabotage;
+use super::plan::InjectedBug;
 use super::random;
 use super::replica::Replica;
 use super::service::Stored;
@@ -85,7 +85,7 @@ impl CounterSource for Api {
             return Err(Unreadable("no answer".to_owned()));
         }
         let (at, received) = self.world.sample(counted.pod.uid.parse().unwrap());
-        let is_hidden = self.world.plan.sabotage == Some(Sabotage::HideTraffic);
+        let is_hidden = self.world.plan.bug == Some(InjectedBug::HideTraffic);
         let received = if is_hidden { 0 } else { received };
         let at = clock::now().before(at.elapsed());
         Ok((at > Default::default()).then_some(TrafficSample { at, received }))

@@ -3,7 +3,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::checker::{Violation, ViolationKind};
-use super::plan::{Crash, Plan, Sabotage};
+use super::plan::{Crash, InjectedBug, Plan};
 use super::run;
 
 /// `SEEDS` is one seed, or a range such as `0..1000`.
@@ -70,16 +70,16 @@ fn a_node_that_lags_too_far_loses_requests() {
 
 #[test]
 fn each_check_can_fail() {
-    for (sabotage, plan, kind) in [
-        (Sabotage::DropWakes, Plan::often_asleep as fn() -> Plan, ViolationKind::LostWake),
-        (Sabotage::SkipAgreement, Plan::often_asleep, ViolationKind::SleepWhileInUse),
-        (Sabotage::FreeSlotsAtTheHead, Plan::contended, ViolationKind::LimitExceeded),
-        (Sabotage::ForgetSlots, Plan::contended, ViolationKind::LeakedSlot),
-        (Sabotage::HideTraffic, Plan::in_place, ViolationKind::SleepWhileInUse),
+    for (bug, plan, kind) in [
+        (InjectedBug::DropWakes, Plan::often_asleep as fn() -> Plan, ViolationKind::LostWake),
+        (InjectedBug::SkipAgreement, Plan::often_asleep, ViolationKind::SleepWhileInUse),
+        (InjectedBug::FreeSlotsAtTheHead, Plan::contended, ViolationKind::LimitExceeded),
+        (InjectedBug::ForgetSlots, Plan::contended, ViolationKind::LeakedSlot),
+        (InjectedBug::HideTraffic, Plan::in_place, ViolationKind::SleepWhileInUse),
     ] {
-        let plan = || Plan { sabotage: Some(sabotage), ..plan() };
+        let plan = || Plan { bug: Some(bug), ..plan() };
         let found = (0..100).find_map(|seed| run(seed, plan).violation);
-        assert_eq!(found.map(|it| it.kind), Some(kind), "{sabotage:?}");
+        assert_eq!(found.map(|it| it.kind), Some(kind), "{bug:?}");
     }
 }
 

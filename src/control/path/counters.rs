@@ -7,7 +7,7 @@ use crate::clock;
 use crate::control::controller::ServiceController;
 use crate::control::platform::{CounterSource, Leadership, Unreadable};
 use crate::model::{Moment, PodRef};
-use crate::path::{Decision, Doubt, IdlePeriod};
+use crate::path::{Decision, Exposure, IdlePeriod};
 
 /// The pause between two readings. The source asks the nodes less often than this.
 const POLL: Duration = Duration::from_secs(1);
@@ -52,13 +52,13 @@ pub async fn run(controller: &ServiceController) {
 fn plan(
     controller: &ServiceController,
     leadership: &dyn Leadership,
-) -> (Vec<(Arc<PodRef>, Doubt)>, Moment) {
+) -> (Vec<(Arc<PodRef>, Exposure)>, Moment) {
     let (input, now) = (controller.scaler_input(), clock::now());
     let floor = controller.with_scaler_status(|status| status.floor);
     let authority = leadership.authority().filter(|_| floor == 0);
     let not_before = input.companions.awake_until.max(controller.group_sleeps_at());
     controller.with_path(|path, spec, endpoints| {
-        let pods = path.pods_in_doubt(spec, endpoints);
+        let pods = path.exposed_pods(spec, endpoints);
         path.meter.retain(&pods);
         path.has_read &= endpoints.established_pods().next().is_some();
         let last_used = if input.active > 0 { now } else { input.last_used };
@@ -91,10 +91,10 @@ enum Reading {
 async fn read(
     controller: &ServiceController,
     source: &dyn CounterSource,
-    pods: &[(Arc<PodRef>, Doubt)],
+    pods: &[(Arc<PodRef>, Exposure)],
 ) -> Result<Reading, Unreadable> {
     let mut outcome = Ok(Reading::Complete);
-    for entry @ (pod, doubt) in pods {
+    for entry @ (pod, exposure) in pods {
         if !controller.with_path(|path, _, _| path.meter.is_described(pod)) {
             let _permit = controller.shared.routine_calls.acquire().await;
             let counted = source.describe(pod).await.map_err(|error| {
@@ -103,7 +103,8 @@ async fn read(
             })?;
             controller.with_path(|path, _, _| path.meter.describe(pod.clone(), counted));
         }
-        let counted = controller.with_path(|path, _, _| path.meter.to_read(pod, *doubt).cloned());
+        let counted =
+            controller.with_path(|path, _, _| path.meter.to_read(pod, *exposure).cloned());
         // After a failure the rest are only described, which may show that they need no reading.
         let Some(counted) = counted.filter(|_| outcome.is_ok()) else { continue };
         match source.sample(&counted).await {

@@ -29,11 +29,13 @@ pub async fn run(controller: &ServiceController) {
             new_input.await;
             continue;
         };
-        let steer = running.get_or_insert_with(|| Steer::new(controller, platform, observed));
-        let decision = steer.decide(in_place, observed);
-        let check_at = if decision.needs_port_check { steer.check.next_at } else { Moment::NEVER };
+        let path_loop =
+            running.get_or_insert_with(|| PathLoop::new(controller, platform, observed));
+        let decision = path_loop.decide(in_place, observed);
+        let check_at =
+            if decision.needs_port_check { path_loop.check.next_at } else { Moment::NEVER };
         if check_at <= clock::now() {
-            steer.check_ports().await;
+            path_loop.check_ports().await;
             continue;
         }
         tokio::select! {
@@ -44,7 +46,7 @@ pub async fn run(controller: &ServiceController) {
     }
 }
 
-struct Steer<'a> {
+struct PathLoop<'a> {
     controller: &'a ServiceController,
     platform: &'a dyn ServicePath,
     switch: Switch,
@@ -61,7 +63,7 @@ struct Check {
     next_at: Moment,
 }
 
-impl<'a> Steer<'a> {
+impl<'a> PathLoop<'a> {
     fn new(
         controller: &'a ServiceController,
         platform: &'a dyn ServicePath,

@@ -16,24 +16,24 @@ use crate::model::{Moment, Name, Policy, Port, PortName, Protocol, ServiceId, St
 
 /// A service with one pod.
 #[derive(Clone)]
-struct Scene {
+struct Fixture {
     service: Arc<Service>,
     route: Arc<Route>,
     pod: Arc<Endpoint>,
     limit: u32,
 }
 
-fn explore(limit: u32, race: fn(Scene)) {
+fn explore(limit: u32, race: fn(Fixture)) {
     loom::model(move || {
         let run = spawn(move || {
             let id = ServiceId { namespace: Name::literal("team"), name: Name::literal("shop") };
             let service = Service::new(id, Arc::new(Limits::none()), None);
             let port = Port::new(PortName::default(), Protocol::Http);
             let route = Arc::new(Route::new(service.clone(), port));
-            let scene =
-                Scene { service, route, pod: Endpoint::new(StableHash(0), [].into()), limit };
-            scene.publish(true);
-            race(scene);
+            let fixture =
+                Fixture { service, route, pod: Endpoint::new(StableHash(0), [].into()), limit };
+            fixture.publish(true);
+            race(fixture);
         });
         run.join().unwrap();
     });
@@ -44,10 +44,10 @@ fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHa
     Builder::new().stack_size(1 << 15).spawn(body).unwrap()
 }
 
-impl Scene {
+impl Fixture {
     fn beside<T: Send + 'static>(&self, body: fn(&Self) -> T) -> JoinHandle<T> {
-        let scene = self.clone();
-        spawn(move || body(&scene))
+        let fixture = self.clone();
+        spawn(move || body(&fixture))
     }
 
     fn publish(&self, has_pod: bool) {
@@ -81,13 +81,13 @@ impl Scene {
 
 #[test]
 fn a_request_that_gets_a_pod_is_seen_by_the_sleep() {
-    explore(0, |scene| {
-        let request = scene.beside(|scene| {
-            let active = ActiveRequest::begin(scene.route.clone());
-            (scene.try_slot(), active)
+    explore(0, |fixture| {
+        let request = fixture.beside(|fixture| {
+            let active = ActiveRequest::begin(fixture.route.clone());
+            (fixture.try_slot(), active)
         });
-        scene.publish(false);
-        let is_idle = scene.service.active() == 0;
+        fixture.publish(false);
+        let is_idle = fixture.service.active() == 0;
         let (slot, _active) = request.join().unwrap();
         assert!(!(is_idle && slot.is_some()), "it sleeps while in use");
     });
@@ -95,64 +95,64 @@ fn a_request_that_gets_a_pod_is_seen_by_the_sleep() {
 
 #[test]
 fn a_waiter_gets_the_slot_that_is_being_freed() {
-    explore(1, |scene| {
-        let slot = scene.try_slot().unwrap();
-        let waiter = scene.beside(Scene::wait);
+    explore(1, |fixture| {
+        let slot = fixture.try_slot().unwrap();
+        let waiter = fixture.beside(Fixture::wait);
         drop(slot);
-        scene.assert_served(waiter.join().unwrap());
+        fixture.assert_served(waiter.join().unwrap());
     });
 }
 
 #[test]
 fn a_waiter_gets_the_pod_that_is_being_published() {
-    explore(1, |scene| {
-        scene.publish(false);
-        let waiter = scene.beside(Scene::wait);
-        scene.publish(true);
-        scene.assert_served(waiter.join().unwrap());
+    explore(1, |fixture| {
+        fixture.publish(false);
+        let waiter = fixture.beside(Fixture::wait);
+        fixture.publish(true);
+        fixture.assert_served(waiter.join().unwrap());
     });
 }
 
 #[test]
 fn a_waiter_gets_the_share_that_is_being_granted() {
-    explore(1, |scene| {
-        scene.pod.set_quota(0);
-        let waiter = scene.beside(Scene::wait);
-        scene.pod.set_quota(1);
-        scene.service.dispatch();
-        scene.assert_served(waiter.join().unwrap());
+    explore(1, |fixture| {
+        fixture.pod.set_quota(0);
+        let waiter = fixture.beside(Fixture::wait);
+        fixture.pod.set_quota(1);
+        fixture.service.dispatch();
+        fixture.assert_served(waiter.join().unwrap());
     });
 }
 
 #[test]
 fn a_slot_passes_over_a_waiter_that_is_leaving() {
-    explore(1, |scene| {
-        let (slot, first, second) = (scene.try_slot().unwrap(), scene.wait(), scene.wait());
+    explore(1, |fixture| {
+        let (slot, first, second) = (fixture.try_slot().unwrap(), fixture.wait(), fixture.wait());
         let leaver = spawn(|| drop(first));
         drop(slot);
         leaver.join().unwrap();
-        scene.assert_served(second);
+        fixture.assert_served(second);
     });
 }
 
 #[test]
 fn a_request_on_a_share_that_is_being_recalled_is_reported() {
-    explore(1, |scene| {
-        scene.pod.set_quota(1);
-        let request = scene.beside(Scene::try_slot);
-        scene.pod.set_quota(0);
-        let reported = scene.pod.quota_and_in_flight();
+    explore(1, |fixture| {
+        fixture.pod.set_quota(1);
+        let request = fixture.beside(Fixture::try_slot);
+        fixture.pod.set_quota(0);
+        let reported = fixture.pod.quota_and_in_flight();
         let slot = request.join().unwrap();
         assert_eq!(reported, (0, slot.is_some().into()));
-        assert_eq!(reported, scene.pod.quota_and_in_flight());
+        assert_eq!(reported, fixture.pod.quota_and_in_flight());
     });
 }
 
 #[test]
 fn one_of_two_requests_gets_the_last_slot() {
-    explore(1, |scene| {
-        let rival = scene.beside(Scene::try_slot);
-        let slots = [scene.try_slot(), rival.join().unwrap()];
+    explore(1, |fixture| {
+        let rival = fixture.beside(Fixture::try_slot);
+        let slots = [fixture.try_slot(), rival.join().unwrap()];
         assert_eq!(slots.iter().flatten().count(), 1);
     });
 }

@@ -18,7 +18,7 @@ use tokio::task::spawn_local;
 
 use crate::clock;
 use crate::model::Moment;
-use crate::proxy::connection::{Downstream, LAST_CHANCE};
+use crate::proxy::connection::{CLOSE_GRACE, Downstream};
 use crate::proxy::forward::{Forwarding, ResponseBody};
 use crate::proxy::h2_body::{Chunk, Receiver, Sender};
 use crate::proxy::request_body::Source;
@@ -42,7 +42,7 @@ pub async fn serve(downstream: &Rc<Downstream>, timer: &mut Timer, first_bytes: 
         return downstream.socket.reset_on_close();
     }
     // A caller sends window updates for as long as it reads.
-    close::gracefully(&downstream.socket, LAST_CHANCE).await;
+    close::gracefully(&downstream.socket, CLOSE_GRACE).await;
 }
 
 async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_bytes: Vec<u8>) {
@@ -85,8 +85,8 @@ async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_byt
             let deadline = match asked_to_close {
                 None => goaway_at(downstream),
                 Some(_) if downstream.is_busy() => clock::now() + TICK,
-                Some(asked) if downstream.last_request().is_none() => asked + LAST_CHANCE,
-                Some(asked) => (downstream.idle_since() + LAST_BYTES).max(asked + LAST_CHANCE),
+                Some(asked) if downstream.last_request().is_none() => asked + CLOSE_GRACE,
+                Some(asked) => (downstream.idle_since() + LAST_BYTES).max(asked + CLOSE_GRACE),
             };
             ready!(timer.poll(cx, deadline));
             if asked_to_close.replace(clock::now()).is_some() {
@@ -101,7 +101,7 @@ async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_byt
 fn goaway_at(downstream: &Downstream) -> Moment {
     if downstream.should_close() {
         // Not at once: a caller that reconnects to us should get some work done.
-        downstream.accepted + LAST_CHANCE
+        downstream.accepted + CLOSE_GRACE
     } else if downstream.is_busy() {
         // Streams end in other tasks, which do not wake this one.
         downstream.worker.timers.last_tick().max(downstream.accepted) + limits::IDLE_CONNECTION

@@ -30,7 +30,7 @@ pub fn check<'a>(
         if codings.next().is_some() || !headers::is_chunked(coding) {
             return bad("the only transfer coding supported is chunked");
         }
-        if raw_head.is_none_or(|it| it.names.speller().find(b"content-length").is_some()) {
+        if raw_head.is_none_or(|it| it.names.lookup().find(b"content-length").is_some()) {
             return bad("the request has both Content-Length and Transfer-Encoding");
         }
     }

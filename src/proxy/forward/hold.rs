@@ -24,7 +24,7 @@ use crate::proxy::upstream::{ConnectionPool, UpstreamRequest};
 /// The buffers and state of a request that waits, apart from its head and body.
 const OVERHEAD_BYTES: u64 = 16 * 1024;
 /// For the loss of the last pod, or the coming of a fallback's first. Neither wakes anybody.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+const RECHECK_EVERY: Duration = Duration::from_millis(250);
 const AT_ONCE: Timeout = Timeout::After(Duration::ZERO);
 
 /// One request's record of waiting, over all its tries.
@@ -180,12 +180,12 @@ impl Hold {
             } else if let Some(slot) = divert(route, &mut self.fallback) {
                 return Poll::Ready(Ok(slot));
             } else {
-                look_at = look_at.min(now + LOOK_AGAIN);
+                look_at = look_at.min(now + RECHECK_EVERY);
             }
             if now < gives_up_at {
                 look_at = look_at.min(gives_up_at.max(now + TICK));
             } else if route.has_pods() {
-                look_at = look_at.min(now + LOOK_AGAIN);
+                look_at = look_at.min(now + RECHECK_EVERY);
             } else {
                 return Poll::Ready(Err(LocalReply::Waking));
             }

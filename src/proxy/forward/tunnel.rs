@@ -21,7 +21,7 @@ use crate::proxy::socket::{Raw, Socket};
 const BUFFER_BYTES: usize = 16 * 1024;
 /// A client's idle pool may never notice that the pod has closed, and would keep it awake for ever.
 const AFTER_POD_CLOSED: Duration = Duration::from_secs(5);
-const LOOK_FOR_ERRORS: Duration = Duration::from_secs(1);
+const ERROR_POLL: Duration = Duration::from_secs(1);
 
 pub struct Tunnel {
     pod: Raw,
@@ -159,7 +159,7 @@ async fn pipe(unread: Bytes, source: &Socket, sink: &Socket, last_active: &Cell<
 /// reads its socket any more, so a reset or a failed keep-alive has to be asked for.
 async fn until_broken<'a>(socket: &Socket) -> Closing<'a> {
     loop {
-        tokio::time::sleep(LOOK_FOR_ERRORS).await;
+        tokio::time::sleep(ERROR_POLL).await;
         if !matches!(socket.with(|socket| socket.take_error()), Ok(None)) {
             return Closing::Abort;
         }

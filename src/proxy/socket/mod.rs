@@ -245,15 +245,15 @@ impl Socket {
         let _ = tokio::io::copy(&mut self.clone(), &mut tokio::io::sink()).await;
     }
 
-    /// Adds up to `most` bytes to `bytes`, and says how many. It needs no buffer while it waits.
+    /// Adds up to `max` bytes to `bytes`, and says how many. It needs no buffer while it waits.
     pub fn poll_append(
         &self,
         cx: &mut Context<'_>,
         bytes: &mut Vec<u8>,
-        most: usize,
+        max: usize,
     ) -> Poll<io::Result<usize>> {
         let mut space = [const { MaybeUninit::uninit() }; STACK_READ_BYTES];
-        let mut read = ReadBuf::uninit(&mut space[..most.min(STACK_READ_BYTES)]);
+        let mut read = ReadBuf::uninit(&mut space[..max.min(STACK_READ_BYTES)]);
         ready!(self.poll_read_buf(cx, &mut read))?;
         match bytes.capacity() {
             0 => *bytes = read.filled().to_vec(),
@@ -320,9 +320,9 @@ impl Socket {
         &self,
         cx: &mut Context<'_>,
         pipe: &mut Pipe,
-        most: u64,
+        max: u64,
     ) -> Poll<io::Result<usize>> {
-        self.poll_io(cx, Interest::READABLE, |socket| pipe.fill(socket, most))
+        self.poll_io(cx, Interest::READABLE, |socket| pipe.fill(socket, max))
     }
 
     pub fn takes_pipe(&self) -> bool {

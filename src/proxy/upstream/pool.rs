@@ -26,7 +26,7 @@ use crate::proxy::splice::{Pipe, Pipes};
 /// An app that waits for its connections to close on SIGTERM waits about this long for ours.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const MAX_IDLE: usize = 1024;
-const LOOK_FOR_ROOM: Duration = Duration::from_millis(20);
+const ROOM_POLL: Duration = Duration::from_millis(20);
 
 type Key = (EndpointKey, u16);
 
@@ -129,13 +129,13 @@ impl ConnectionPool {
         if !is_full() {
             // It is the system that has run out, so everyone gives back what is idle.
             self.close_unused_at(Moment::NEVER);
-            return tokio::time::sleep(LOOK_FOR_ROOM).await;
+            return tokio::time::sleep(ROOM_POLL).await;
         }
         let _turn = service.account.take_turn().await;
         while is_full() {
             self.close_unused_at(clock::now() + SHORT_IDLE_TIMEOUT);
             if is_full() {
-                tokio::time::sleep(LOOK_FOR_ROOM).await;
+                tokio::time::sleep(ROOM_POLL).await;
             }
         }
     }

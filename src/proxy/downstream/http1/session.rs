@@ -23,7 +23,7 @@ use crate::proxy::socket::Peer;
 use crate::proxy::timer::TICK;
 
 /// How often a close is looked for behind bytes that are unread, since it wakes nobody.
-const LOOK_FOR_CLOSE: Duration = Duration::from_millis(250);
+const CLOSE_POLL: Duration = Duration::from_millis(250);
 /// A caller that closes during a response is taken for gone if no write tests that for so long.
 const UNTESTED_CLOSE: Duration = Duration::from_secs(1);
 
@@ -126,7 +126,7 @@ impl Session {
         let closed_at = match (self.closed_at.get(), socket.poll_peer(cx)) {
             (Some(closed_at), _) => closed_at,
             (None, Peer::Silent) => return CallerState::LookAgainAt(now + limits::IDLE_CONNECTION),
-            (None, Peer::HasSent) => return CallerState::LookAgainAt(now + LOOK_FOR_CLOSE),
+            (None, Peer::HasSent) => return CallerState::LookAgainAt(now + CLOSE_POLL),
             (None, Peer::HasClosed) => {
                 socket.mark();
                 self.closed_at.set(Some(now));

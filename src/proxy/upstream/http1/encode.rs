@@ -66,9 +66,9 @@ pub fn head(request: &request::Parts, raw_head: Option<&RawHead>, framing: Frami
         uri.query().inspect(|query| put(&mut out, [b"?", query.as_bytes()]));
     }
     put(&mut out, [b" HTTP/1.1\r\n"]);
-    let mut speller = raw_head.map(|it| it.names.speller());
+    let mut lookup = raw_head.map(|it| it.names.lookup());
     let mut put_field = |out: &mut Vec<u8>, name: &HeaderName, value: &[u8]| {
-        let spelled = speller.as_mut().and_then(|it| it.find(name.as_ref()));
+        let spelled = lookup.as_mut().and_then(|it| it.find(name.as_ref()));
         put(out, [spelled.unwrap_or(name.as_ref()), b": ", value, b"\r\n"]);
     };
     match uri.authority() {

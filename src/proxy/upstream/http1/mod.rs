@@ -95,7 +95,7 @@ pub async fn send(
         }
     };
     let response = poll_fn(|cx| poll_head(cx, &mut connection, &mut sending, attempt)).await;
-    let mut response = response.map_err(|cause| blame(&connection.socket, cause, was_reused))?;
+    let mut response = response.map_err(|cause| classify(&connection.socket, cause, was_reused))?;
     if is_stream && response.status() == StatusCode::SWITCHING_PROTOCOLS {
         response.body_mut().read_until_close();
         sending = Sending::raw(connection.socket.clone(), request.body.clone());
@@ -139,7 +139,7 @@ fn poll_head(
     }
 }
 
-fn blame(socket: &Socket, cause: BoxError, was_reused: bool) -> Failure {
+fn classify(socket: &Socket, cause: BoxError, was_reused: bool) -> Failure {
     if !socket.has_written() {
         return Failure::Unsent;
     }

@@ -174,7 +174,7 @@ impl Connection {
                 }
             }
         });
-        let blame = |error: h2::Error| match error.is_io() || error.is_remote() {
+        let classify = |error: h2::Error| match error.is_io() || error.is_remote() {
             true => Failure::Handshake(error.into()),
             false => {
                 Failure::InvalidResponse(format!("the pod does not speak h2c: {error}").into())
@@ -193,10 +193,10 @@ impl Connection {
             .max_header_list_size(MAX_DECODED_BYTES)
             .handshake(socket)
             .await
-            .map_err(blame)?;
+            .map_err(classify)?;
         poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
             Poll::Ready(Ok(())) => Poll::Ready(Err(Failure::Handshake("closed at once".into()))),
-            Poll::Ready(Err(error)) => Poll::Ready(Err(blame(error))),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(classify(error))),
             Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,
         })

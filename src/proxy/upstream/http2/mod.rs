@@ -67,7 +67,7 @@ pub async fn send(
         Pin::new(&mut answer).poll(cx)
     });
     let response = response.await.inspect_err(|_| connections.failed(size));
-    let response = response.map_err(|error| blame(error, was_reused))?;
+    let response = response.map_err(|error| classify(error, was_reused))?;
     if !fits(&response) {
         return Err(Failure::InvalidResponse("the head is too large".into()));
     }
@@ -101,7 +101,7 @@ fn translate(head: &Parts, scheme: Option<Scheme>) -> Result<Request<()>, BoxErr
     Ok(sent)
 }
 
-fn blame(error: h2::Error, was_reused: bool) -> Failure {
+fn classify(error: h2::Error, was_reused: bool) -> Failure {
     // A GOAWAY fails only the streams that it says were not processed.
     if error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) {
         return Failure::Unsent;
