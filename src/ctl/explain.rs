@@ -39,6 +39,9 @@ pub async fn explain(session: &Session, name: &SubjectName, timeout: Timeout) ->
     let path = session::path(&subject);
     path.iter().for_each(|it| say!("{}", session::describe_path(it)));
 
+    for pod in explanation.iter().flat_map(|it| &it.pods).filter(|it| it.state == "Early") {
+        diagnosis.forget_probe_failure(&pod.name);
+    }
     let fault = session::fault(&subject);
     diagnosis.causes.retain(|cause| fault.is_none_or(|fault| fault.message != *cause));
     let fault = fault.map(|it| format!("{} ({})", it.message, it.reason));

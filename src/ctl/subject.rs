@@ -9,8 +9,8 @@ use super::flags::SubjectName;
 use super::session::{self, Session, list, poll};
 use super::terminal::{self, Table};
 use crate::kubernetes::crd::{Kind, MemberStatus, StoredEnvironment, StoredObject};
-use crate::kubernetes::{Diagnosis, StoredActivation, call, diagnose, found};
-use crate::model::{Name, Timeout};
+use crate::kubernetes::{Diagnosis, StoredActivation, call, diagnose, diagnose_worker, found};
+use crate::model::{Name, Timeout, WorkloadRef};
 use crate::schedule::Effect;
 
 /// Each member that is looked into costs several calls.
@@ -130,13 +130,9 @@ impl Subject {
             }
             Self::Environment(_) => Diagnosis::default(),
         };
-        let services = self.starting().filter_map(|it| it.service.as_ref()?.parse::<Name>().ok());
-        let services: Vec<_> = services.take(MAX_DIAGNOSED).collect();
-        for found in join_all(
-            services.iter().map(|it| diagnose(&session.cluster, &session.namespace, it, None)),
-        )
-        .await
-        {
+        let members = self.starting().filter(|it| it.service.is_some() || built_in(it).is_some());
+        let found = members.take(MAX_DIAGNOSED).map(|it| diagnose_member(session, it));
+        for found in join_all(found).await.into_iter().flatten() {
             all.causes.extend(found.causes);
             all.unseen.extend(found.unseen);
         }
@@ -144,6 +140,20 @@ impl Subject {
             .extend(self.starting().map(|it| format!("{} {} is not up yet", it.kind, it.name)));
         all
     }
+}
+
+async fn diagnose_member(session: &Session, member: &MemberStatus) -> Option<Diagnosis> {
+    let (cluster, namespace) = (&session.cluster, &session.namespace);
+    Some(match &member.service {
+        Some(service) => diagnose(cluster, namespace, &service.parse().ok()?, None).await,
+        None => diagnose_worker(cluster, namespace, &built_in(member)?).await,
+    })
+}
+
+/// The member's workload, if it is of a built-in kind. Status does not hold the API version of others.
+fn built_in(MemberStatus { kind, name, .. }: &MemberStatus) -> Option<WorkloadRef> {
+    let name = name.parse().ok().filter(|_| matches!(&**kind, "Deployment" | "StatefulSet"))?;
+    Some(WorkloadRef { api_version: "apps/v1".into(), kind: kind.as_str().into(), name })
 }
 
 /// The Environments in a namespace, or in all. `None` if the cluster or the user's rights lack the

@@ -32,7 +32,7 @@ pub use client::{
     merge_patch, patching,
 };
 pub use crd::{StoredActivation, crd_yaml};
-pub use diagnose::{Diagnosis, diagnose};
+pub use diagnose::{Diagnosis, diagnose, diagnose_worker};
 pub use election::ReplicaSettings;
 pub use environment::{
     EnvironmentSettings, ScalableKind, Templates, preview as preview_environment,

@@ -166,10 +166,10 @@ impl Downstream {
             // While such connections fill their account, nobody is accepted.
             return deadline.min(began + CLOSE_GRACE / 5);
         }
-        let is_closing = self.is_over_limit()
+        let is_unwanted = self.is_over_limit()
             || pressure >= Pressure::Trim
             || (self.stage() >= Stage::Closing && self.last_request().is_none());
-        if is_closing { deadline.min(began + CLOSE_GRACE) } else { deadline }
+        if is_unwanted { deadline.min(began + CLOSE_GRACE) } else { deadline }
     }
 
     /// Charges for the buffers that it has now.

@@ -23,6 +23,7 @@ const MAX_PAGES: usize = 4;
 /// Pods of one workload mostly fail alike, and each that is looked into costs a call.
 const MAX_PODS_EXAMINED: usize = 5;
 const MAX_CAUSE_BYTES: usize = 600;
+const FAILS_PROBE: &str = "is failing its probe";
 
 #[derive(Default)]
 pub struct Diagnosis {
@@ -43,6 +44,13 @@ impl Diagnosis {
         let found = [&self.causes, &self.progress, &self.unseen];
         found.into_iter().find(|lines| !lines.is_empty()).map(|lines| lines.join("; "))
     }
+
+    /// Drops the probe failure of a pod that has passed wakegate's probe since. The kubelet's Event
+    /// stays, and the pod is not ready before the kubelet's next try.
+    pub fn forget_probe_failure(&mut self, pod: &str) {
+        let stale = format!("pod {pod} {FAILS_PROBE}");
+        self.causes.retain(|cause| !cause.starts_with(&stale));
+    }
 }
 
 pub async fn diagnose(
@@ -57,11 +65,24 @@ pub async fn diagnose(
         object = diagnoser.examine_workload(workload).await;
     }
     diagnoser.examine_service(service, workload.zip(object.as_ref())).await;
-    let mut found = diagnoser.found;
-    for line in found.causes.iter_mut().chain(&mut found.progress).chain(&mut found.unseen) {
-        *line = one_line(line);
+    diagnoser.finish()
+}
+
+/// Like [`diagnose`], for a workload with no Service. Its pods are found by its template's labels.
+pub async fn diagnose_worker(
+    cluster: &Cluster,
+    namespace: &Name,
+    workload: &WorkloadRef,
+) -> Diagnosis {
+    let mut diagnoser = Diagnoser { cluster, namespace, found: Diagnosis::default() };
+    let object = diagnoser.examine_workload(workload).await;
+    let labels = object.and_then(|it| selector::template_labels(&it.data));
+    if let Some(selector) = labels.and_then(Selector::new) {
+        let mut pods = diagnoser.pods(&selector).await.unwrap_or_default();
+        pods.retain(is_wanted);
+        diagnoser.examine_pods(&pods).await;
     }
-    found
+    diagnoser.finish()
 }
 
 struct Diagnoser<'a> {
@@ -71,6 +92,14 @@ struct Diagnoser<'a> {
 }
 
 impl Diagnoser<'_> {
+    fn finish(self) -> Diagnosis {
+        let mut found = self.found;
+        for line in found.causes.iter_mut().chain(&mut found.progress).chain(&mut found.unseen) {
+            *line = one_line(line);
+        }
+        found
+    }
+
     fn note_error<T>(&mut self, what: &str, outcome: Result<T, ApiError>) -> Option<T> {
         let note = outcome.as_ref().err().map(|error| format!("cannot look at {what}: {error}"));
         self.found.unseen.extend(note.filter(|note| !self.found.unseen.contains(note)));
@@ -108,9 +137,7 @@ impl Diagnoser<'_> {
         };
         // Without a selector, someone else writes its slices.
         let selector = Selector::of(&service)?;
-        let api = self.cluster.api::<Pod>(Some(self.namespace));
-        let pods = first_pages(&api, selector.params()).await;
-        let pods = self.note_error("pods", pods);
+        let pods = self.pods(&selector).await;
         let template = workload.and_then(|(workload, object)| {
             Some((workload, selector::template_labels(&object.data)?))
         });
@@ -137,6 +164,12 @@ impl Diagnoser<'_> {
         Some(())
     }
 
+    async fn pods(&mut self, selector: &Selector) -> Option<Vec<Pod>> {
+        let api = self.cluster.api::<Pod>(Some(self.namespace));
+        let pods = first_pages(&api, selector.params()).await;
+        self.note_error("pods", pods)
+    }
+
     async fn examine_pods(&mut self, pods: &[Pod]) {
         let mut reported = Vec::new();
         for pod in pods.iter().filter(|pod| !is_ready(pod)).take(MAX_PODS_EXAMINED) {
@@ -146,7 +179,7 @@ impl Diagnoser<'_> {
                     let running = pod::is_running(pod);
                     let is_relevant = |reason: &str| (reason == "Unhealthy") == running;
                     let warning = self.last_warning(pod.uid(), is_relevant).await;
-                    let what = if running { "is failing its probe" } else { "cannot start" };
+                    let what = if running { FAILS_PROBE } else { "cannot start" };
                     warning.map(|warning| match warning.contains("connection refused") {
                         true if running => format!("{what}: {warning}; {}", Diagnosis::REFUSED),
                         _ => format!("{what}: {warning}"),

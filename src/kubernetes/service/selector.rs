@@ -11,15 +11,19 @@ pub type Labels = BTreeMap<String, String>;
 /// The key that wakegate adds to a selector, so that it selects no pod.
 pub const DIVERTED: &str = "wakegate.dev/diverted";
 
-/// A Service's selector, as its owner wrote it.
+/// A selector of pods. A Service's is as its owner wrote it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selector(Labels);
 
 impl Selector {
+    pub fn new(labels: Labels) -> Option<Self> {
+        (!labels.is_empty()).then_some(Self(labels))
+    }
+
     pub fn of(service: &Service) -> Option<Self> {
         let mut labels = service.spec.as_ref()?.selector.clone()?;
         labels.remove(DIVERTED);
-        (!labels.is_empty()).then_some(Self(labels))
+        Self::new(labels)
     }
 
     pub fn labels(&self) -> &Labels {

@@ -78,6 +78,8 @@ impl<K: Watched, L, S: Fn(Event<K, L>) -> F, F: Future<Output = ()>> Watcher<K, 
     pub async fn run(self) {
         let (mut version, mut has_listed, mut failures) = (None, false, 0u32);
         let mut from_cache = self.starts_from_cache;
+        // An outage is logged as it begins and when its cause changes, not at each try.
+        let mut logged = None;
         loop {
             let began = clock::now();
             let outcome = match &mut version {
@@ -86,7 +88,7 @@ impl<K: Watched, L, S: Fn(Event<K, L>) -> F, F: Future<Output = ()>> Watcher<K, 
                     .await
                     .map(|listed| version = Some(listed)),
                 Some(version) => {
-                    let outcome = self.watch(version).await;
+                    let outcome = self.watch(version, &mut logged).await;
                     if clock::now() - began >= HEALTHY {
                         failures = 0;
                     } else if outcome.is_ok() {
@@ -111,7 +113,9 @@ impl<K: Watched, L, S: Fn(Event<K, L>) -> F, F: Future<Output = ()>> Watcher<K, 
             if cannot_resume(&error) {
                 version = None;
             }
-            if has_listed && error.code() != Some(410) {
+            let cause = Some(error.to_string());
+            if has_listed && error.code() != Some(410) && logged != cause {
+                logged = cause;
                 tracing::warn!(
                     "the watch of {} is down; serving what was last known: {error}",
                     self.what.plural()
@@ -134,13 +138,19 @@ impl<K: Watched, L, S: Fn(Event<K, L>) -> F, F: Future<Output = ()>> Watcher<K, 
         Ok(version)
     }
 
-    async fn watch(&self, version: &mut String) -> Result<(), ApiError> {
+    /// Runs one watch. Once that is open, the outage that was `logged` is over.
+    async fn watch(
+        &self,
+        version: &mut String,
+        logged: &mut Option<String>,
+    ) -> Result<(), ApiError> {
         let seconds = fastrand::u32(WATCH_SECONDS);
         let params = WatchParams {
             label_selector: self.labels.clone(),
             ..WatchParams::default().timeout(seconds)
         };
         let events = call(self.api.watch(&params, version)).await?;
+        *logged = None;
         PROCESS.watch(self.what).set(true);
         (self.send)(Event::Connected).await;
         read_events(events, seconds, version, &self.send).await

@@ -1,6 +1,7 @@
 //! The operator's commands, against the fake API server.
 
 mod announce;
+mod diagnosis;
 mod enable;
 mod environment;
 mod explain;
