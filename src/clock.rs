@@ -28,7 +28,8 @@ fn uptime() -> Duration {
     ORIGIN.elapsed()
 }
 
-/// Each service has several loops that mostly wait for `Moment::NEVER`, which takes no timer.
+/// Sleeps until `deadline`. `Moment::NEVER`, which most loops of a service wait for, takes no
+/// timer.
 pub async fn sleep_until(deadline: Moment) {
     /// One sleep's limit: the runtime's timers do not reach far.
     const MAX_SLEEP: Duration = Duration::from_secs(86_400);

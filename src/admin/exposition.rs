@@ -168,7 +168,7 @@ impl Page<'_> {
         }
     }
 
-    /// Every replica has the same figures, since they come from status.
+    /// Writes the savings. Every replica has the same figures, since they come from status.
     fn savings(&mut self, groups: &[(String, Arc<ServiceController>)]) {
         let mut family =
             self.family("wakegate_environment_asleep", "1 while the Environment sleeps.");
@@ -196,7 +196,7 @@ impl Page<'_> {
         );
     }
 
-    /// Only services that are served in place have these.
+    /// Writes the metrics of paths, which only services that are served in place have.
     fn paths(&mut self) {
         let services = self.services;
         let in_place = || services.iter().filter_map(|(labels, it)| Some((labels, it, it.path()?)));

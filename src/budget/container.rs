@@ -66,7 +66,7 @@ impl MemoryGauge {
     }
 }
 
-/// Zero if it cannot be read: the charges then stand alone.
+/// Reads a number from the file, or zero if it cannot be read: only the charges count then.
 fn number(file: &File, find: impl Fn(&str) -> Option<&str>) -> u64 {
     let mut text = [0; 1024];
     let length = file.read_at(&mut text, 0).unwrap_or(0);

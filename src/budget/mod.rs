@@ -88,7 +88,7 @@ impl Budget {
         self.pressure_on(self.charged.load(Relaxed))
     }
 
-    /// Takes in how much the process really uses.
+    /// Records how much the process really uses.
     pub fn measured(&self, used: u64) {
         self.is_overdrawn.store(used > self.capacity, Relaxed);
         // Requests keep some room even if something else has taken it all: refusing would not help.
@@ -155,7 +155,8 @@ impl Account {
         self.line.lock().await
     }
 
-    /// It never fails. Whoever can do without asks for the [pressure](Self::pressure) first.
+    /// Counts an amount against the account. It never fails, so a caller that can do without checks
+    /// the [pressure](Self::pressure) first.
     pub fn charge(self: &Arc<Self>, resource: Resource, amount: u64) -> Charge {
         let mut charge = Charge { account: self.clone(), resource, amount: 0 };
         charge.set(amount);

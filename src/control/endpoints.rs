@@ -180,7 +180,8 @@ impl Endpoints {
         self.entries.iter().map(|(id, it)| (it.endpoint.key(), id))
     }
 
-    /// `unused` are the pods that are ejected here, whose slots are for other replicas.
+    /// This replica's share of each pod. `unused` are the pods that are ejected here, whose slots
+    /// are for other replicas.
     pub fn shares(
         &self,
         is_limited: bool,

@@ -109,7 +109,8 @@ pub trait Leadership: Send + Sync {
 /// Moves the callers of a Service that is served in place.
 #[async_trait]
 pub trait ServicePath: Send + Sync {
-    /// `None` unless this replica is the one that steers, and all that this needs is set up.
+    /// The path as it was last seen. `None` unless this replica steers it and its objects are set
+    /// up.
     fn observed(&self) -> Option<ObservedPath>;
 
     /// Has a step taken, and tried again until it is replaced.
@@ -136,7 +137,7 @@ pub trait CounterSource: Send + Sync {
     /// Fails if no pod's counters can be read. It asks no node, and is cheap to repeat.
     async fn check_access(&self) -> Result<(), Unreadable>;
 
-    /// `None` if the pod is gone.
+    /// Finds out what it takes to read and judge a pod's counters. `None` if the pod is gone.
     async fn describe(&self, pod: &Arc<PodRef>) -> Result<Option<CountedPod>, CallError>;
 
     /// The pod's latest sample, or `None` if its node has yet to take one. It is cheap to repeat.

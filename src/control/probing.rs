@@ -44,7 +44,8 @@ pub struct ProbeTask {
 }
 
 impl ProbeTask {
-    /// `ready_since` is when the endpoint was first seen, if its platform calls it ready.
+    /// Starts the task. `ready_since` is when the endpoint was first seen, if its platform calls it
+    /// ready.
     pub fn spawn(self, ready_since: Option<Moment>) -> OwnedTask {
         let span = tracing::debug_span!(parent: None, "probe", service = %self.service.id);
         let tasks = self.shared.tasks.clone();

@@ -146,7 +146,8 @@ fn print_explanation(explanation: Explanation, path: Option<&PathStatus>, caller
 /// The pods that requests came from, by address.
 type Callers = BTreeMap<String, String>;
 
-/// Looks them up with the user's own rights, so it shows no pod that the user may not see.
+/// Finds the pods that requests came from. It uses the user's own rights, so it shows no pod that
+/// the user may not see.
 async fn callers(session: &Session, explanation: &Explanation) -> Callers {
     let requests = explanation.open_requests.iter().chain(&explanation.last_request);
     let addresses: BTreeSet<IpAddr> =

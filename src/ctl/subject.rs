@@ -13,7 +13,7 @@ use crate::kubernetes::{Diagnosis, StoredActivation, call, diagnose, diagnose_wo
 use crate::model::{Name, Timeout, WorkloadRef};
 use crate::schedule::Effect;
 
-/// Each member that is looked into costs several calls.
+/// The most members that are diagnosed, since each costs several calls.
 const MAX_DIAGNOSED: usize = 5;
 
 pub enum Subject {

@@ -17,9 +17,10 @@ use crate::metrics::PROCESS;
 use crate::model::{Name, ServiceId};
 use crate::tasks::BoxError;
 
-/// Connections that have yet to prove who they are. More are closed at once.
+/// The most connections that may be in their handshake. More are closed at once.
 const MAX_HANDSHAKES: usize = 64;
-/// A grant for every service at once fits; a replica that lets more pile up is dropped.
+/// The most messages that wait for one replica before it is dropped. A grant for every service
+/// fits.
 const OUTBOX: usize = 65_536;
 
 pub async fn accept(fleet: &Fleet, identity: &Identity, listener: TcpListener) {

@@ -55,7 +55,8 @@ impl Fleet {
         })
     }
 
-    /// `predecessor` is the former leader, and when it was last known to be alive.
+    /// Creates the state of a new leader. `predecessor` is the former leader, and when it was last
+    /// known to be alive.
     pub(super) fn new_coordinator(&self, predecessor: Option<(Name, Moment)>) -> Coordinator {
         Coordinator::new(
             self.me.clone(),

@@ -18,7 +18,7 @@ use tokio_util::codec::{Framed, LinesCodec};
 use crate::control::{Demand, PodKey, PodShare, Share, Usage};
 use crate::model::{Moment, Rate, RequestSamples, ServiceId};
 
-/// Room for a service with tens of thousands of pods.
+/// The longest message. It has room for a service with tens of thousands of pods.
 const MAX_LINE_BYTES: usize = 4 << 20;
 /// A peer that leaves this much unread is dropped. A report on every service at once fits.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
@@ -170,7 +170,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         Ok(())
     }
 
-    /// Loses nothing if it is cancelled.
+    /// Reads the next message, and writes what is queued meanwhile. It is cancel safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let line = std::future::poll_fn(|context| {
             let is_flushed = SinkExt::<&str>::poll_flush_unpin(&mut self.0, context)?.is_ready();

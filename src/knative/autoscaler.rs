@@ -26,9 +26,10 @@ const SILENCE: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_millis(3_300);
 /// Covers the look-up of the name and the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
-/// The ceiling is what a held request can lose after the autoscaler's return.
+/// The backoff for reconnecting. Its ceiling is the most that a held request waits after the
+/// autoscaler's return.
 const RECONNECT: Backoff = Backoff::millis(20, 500);
-/// The autoscaler sends nothing but control frames.
+/// The limit on incoming messages. It is small, since the autoscaler sends only control frames.
 const MAX_BYTES_IN: usize = 4096;
 
 type Socket = WebSocketStream<TcpStream>;

@@ -19,7 +19,8 @@ const KUBELET_PROBE: HeaderName = HeaderName::from_static("k-kubelet-probe");
 const NAMESPACE: HeaderName = HeaderName::from_static("knative-serving-namespace");
 const REVISION: HeaderName = HeaderName::from_static("knative-serving-revision");
 const ORIGINAL_HOST: HeaderName = HeaderName::from_static("k-original-host");
-/// Without it the sidecar reports the request too, and the autoscaler counts it twice.
+/// Marks a request as proxied. Without it the sidecar reports the request too, and the autoscaler
+/// counts it twice.
 const PROXY_REQUEST: HeaderName = HeaderName::from_static("k-proxy-request");
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ impl Activator {
     }
 }
 
-/// Knative takes an empty header for an absent one.
+/// A header's value, unless it is empty: Knative takes that for absent.
 fn given<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
     headers.get(name).filter(|value| !value.is_empty())
 }

@@ -25,7 +25,7 @@ use crate::model::{EndpointId, Location, PodRef, PortName};
 /// What the revision's private Service selects by.
 const UID_LABEL: &str = "serving.knative.dev/revisionUID";
 const SIDECAR_PORT: &str = "queue-port";
-/// Each takes a connection to the API server.
+/// The most pod watches at once, since each takes a connection to the API server.
 const MAX_WATCHES: usize = 32;
 /// How often to check for the end of a wait, or the loss of the last pod. Neither is notified.
 const POLL_EVERY: Duration = Duration::from_millis(250);

@@ -17,7 +17,8 @@ use crate::control::{CallError, Candidate, EndpointSource, Inspection};
 use crate::kubernetes::{Cluster, fetch_pod, inspect_pod_by};
 use crate::model::{Check, EndpointId, HttpCheck, Moment, Name, Probe, ProbePlan, Scheme};
 
-/// Longer than the 10 s for which the sidecar holds a probe while it polls the app.
+/// A probe's timeout. It is longer than the 10 s for which the sidecar holds a probe while it polls
+/// the app.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(12);
 const NAME: &str = "queue";
 /// How long a Pod that a watch brought is as good as one that is read now.

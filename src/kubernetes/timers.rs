@@ -7,7 +7,8 @@ use jiff::Timestamp;
 
 use crate::model::ServiceId;
 
-/// The wall clock may be set during a sleep, which the runtime's timers do not notice.
+/// The longest single sleep. The wall clock may be set during one, which the runtime's timers do
+/// not notice.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
 
 /// The objects to reconcile again, each at its time.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::model::{Allowance, CountedPod, Moment, PodRef, TrafficSample};
 
-/// A metrics scrape every 15 s.
+/// The allowance for a metrics scrape every 15 s.
 const SCRAPE: Allowance = Allowance { rate: 80, burst: 2_500 };
 /// How long before a decision the counters are read without a pause.
 const LEAD: Duration = Duration::from_secs(45);
@@ -18,7 +18,7 @@ const LEAD: Duration = Duration::from_secs(45);
 const SAMPLE_DELAY: Duration = Duration::from_secs(20);
 /// The end of a span. It is long enough for probes and scrapes to even out.
 const RECENT: Duration = Duration::from_secs(25);
-/// The first sample and the latest others.
+/// How many samples of a pod are kept: the first, and the latest others.
 const MAX_SAMPLES: usize = 8;
 
 /// Why a pod may have connections that go past wakegate.

@@ -59,7 +59,8 @@ pub struct Decision {
 }
 
 impl Switch {
-    /// Nothing is known of how long `observed` has held, so all of it counts as new.
+    /// Starts from the path that is observed. Nothing is known of how long `observed` has held, so
+    /// all of it counts as new.
     pub fn new(observed: ObservedPath, was_direct: bool, now: Moment) -> Self {
         Self {
             observed,

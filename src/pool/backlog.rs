@@ -31,7 +31,8 @@ impl Backlog {
         self.waiting.load(SeqCst)
     }
 
-    /// `None` if the process has no room for it, unless it is `exempt`.
+    /// Counts a request in the backlog. `None` if the process has no room for it, unless it is
+    /// `exempt`.
     pub fn admit(self: &Arc<Self>, bytes: u64, exempt: bool) -> Option<Counted> {
         let is_admitted = self.limits.admit(&mut self.held.lock(), bytes, exempt);
         is_admitted.then(|| {

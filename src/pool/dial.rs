@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use super::slot::Slot;
 use crate::connect::connect;
 
-/// Allows one lost SYN, which is sent again after a second.
+/// The timeout for connecting. It allows one lost SYN, which is sent again after a second.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]

@@ -10,7 +10,8 @@ use std::time::Duration;
 use super::health::{EjectionState, Health, PodError};
 use crate::model::{Backoff, Moment};
 
-/// With its trial, the last is short enough for a pod to be back within a minute of its recovery.
+/// How long successive ejections last. The longest still lets a pod be back within a minute of its
+/// recovery.
 const EJECTION: Backoff = Backoff::millis(10_000, 40_000);
 /// A pod returns if its trial has no result for so long. No request may come for it, or one may hang.
 const TRIAL_WITHIN: Duration = Duration::from_secs(10);
@@ -19,7 +20,7 @@ const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(120);
 const MIN_ERRORS: f64 = 5.0;
 /// By how much a pod's share of errors has to exceed that of its peers.
 const MIN_EXCESS: f64 = 0.25;
-/// Errors that have a chance of one in a million are no accident. This is minus its logarithm.
+/// The evidence that an ejection needs: minus the logarithm of a chance of one in a million.
 const MIN_EVIDENCE: f64 = 13.8;
 /// Peers count as having had this many errors in one more response, so that few prove little.
 const PRIOR_ERRORS: f64 = 0.1;

@@ -16,7 +16,8 @@ use super::sync::AtomicU64;
 use crate::clock::AtomicMoment;
 use crate::model::{Moment, StableHash};
 
-/// Never used twice, so a new pod at an old address shares nothing with the old one.
+/// Identifies an endpoint. No key is used twice, so a new pod at an old address shares nothing with
+/// the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointKey(usize);
 
@@ -48,7 +49,7 @@ fn unpack(load: u64) -> (u32, u32) {
 }
 
 impl Endpoint {
-    /// This replica shares the pod's slots with no other.
+    /// The quota of a replica that shares the pod's slots with no other.
     pub const NO_QUOTA: u32 = u32::MAX;
 
     pub fn new(hash: StableHash, addresses: Arc<[IpAddr]>) -> Arc<Self> {
@@ -126,7 +127,8 @@ impl Endpoint {
         self.addresses.lock().clone_from(addresses);
     }
 
-    /// Starts with the one that worked last: a dual-stack pod may listen on one family only.
+    /// Its addresses, starting with the one that worked last: a dual-stack pod may listen on one
+    /// family only.
     pub fn addresses(&self) -> Vec<IpAddr> {
         let mut addresses = self.addresses.lock().to_vec();
         let first = usize::from(self.working_address.load(Relaxed)) % addresses.len().max(1);
@@ -152,7 +154,7 @@ impl Endpoint {
         self.load.try_update(SeqCst, SeqCst, add_one).is_ok()
     }
 
-    /// Returns whether the slot was beyond the quota, and so is owed to another replica.
+    /// Frees a slot. Returns whether it was beyond the quota, and so is owed to another replica.
     pub(super) fn free_slot(&self) -> bool {
         let (quota, in_flight) = unpack(self.load.fetch_sub(1, SeqCst));
         in_flight > quota

@@ -72,8 +72,8 @@ impl Health {
         self.responses.fetch_add(1, Relaxed);
     }
 
-    /// Returns whether the error counts. Only a session's first does, since affinity sends them all
-    /// here whoever is to blame.
+    /// Records an error, and returns whether it counts. Only a session's first does, since affinity
+    /// sends all its requests here whatever their cause of failure.
     pub fn count_error(&self, error: PodError, session: Option<StableHash>) -> bool {
         let bit = session.map(|it| 1 << (it.0 % 32));
         let counts = bit.is_none_or(|bit| self.sessions.fetch_or(bit, Relaxed) & bit == 0);

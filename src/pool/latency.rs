@@ -19,7 +19,8 @@ const FAILING_AFTER: u8 = 3;
 /// Beyond so many, the penalty grows no further.
 const MAX_ERRORS: u8 = 5;
 
-/// Threads may overwrite each other's updates, which only loses a sample.
+/// A pod's latency estimate and its penalty for errors. Threads may overwrite each other's updates,
+/// which only loses a sample.
 #[derive(Debug, Default)]
 pub struct Latency {
     /// The bits of an `f32` of seconds, or zero before the first response.

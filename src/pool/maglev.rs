@@ -4,7 +4,8 @@
 
 use crate::model::StableHash;
 
-/// A prime, so that every step size visits all entries. Changing it would move every session.
+/// The table's size. It is a prime, so that every step size visits all entries. Changing it would
+/// move every session.
 const SIZE: usize = 65_521;
 const EMPTY: u16 = u16::MAX;
 
@@ -12,8 +13,8 @@ const EMPTY: u16 = u16::MAX;
 pub struct Maglev(Box<[u16]>);
 
 impl Maglev {
-    /// The pods take turns, in the order of their hashes, to claim the next free entry of their own
-    /// sequences.
+    /// Builds the table. The pods take turns, in the order of their hashes, to claim the next free
+    /// entry of their own sequences.
     pub fn new(pods: impl Iterator<Item = StableHash>) -> Self {
         let mut pods: Vec<_> = pods.zip(0..SIZE as u16).collect();
         pods.sort_unstable();

@@ -121,7 +121,8 @@ impl PortPool {
         self.members.load().targets.iter().for_each(|target| target.slow_start.widen());
     }
 
-    /// A limited pod is picked only while `has_quota` holds.
+    /// Picks a pod and takes one of its slots. A limited pod is picked only while `has_quota`
+    /// holds.
     pub(super) fn take_slot(
         &self,
         source: Source,

@@ -4,7 +4,8 @@
 
 use crate::model::Moment;
 
-/// Covers the requests that were open at a pod when it died.
+/// The retries that are allowed whatever the traffic. They cover the requests that were open at a
+/// pod when it died.
 const RESERVE: f64 = 250.0;
 const PER_REQUEST: f64 = 0.2;
 const PER_SECOND: f64 = 10.0;
@@ -17,7 +18,8 @@ pub struct RetryBudget {
 }
 
 impl RetryBudget {
-    /// `requests` is how many the service has had in all.
+    /// Takes one retry from the budget, if it has one. `requests` is how many the service has had
+    /// in all.
     pub fn withdraw(&mut self, requests: u64, now: Moment) -> bool {
         let earned = requests.saturating_sub(self.requests) as f64 * PER_REQUEST
             + (now - self.settled_at).as_secs_f64() * PER_SECOND;

@@ -12,7 +12,7 @@ use crate::clock::AtomicMoment;
 use crate::model::{Moment, RequestSample, RequestSamples};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
-/// Further open requests are counted, but not described.
+/// The most open requests that are described. Further ones are only counted.
 const MAX_LISTED: usize = 64;
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-/// Fits the smallest accept backlog in common use, which is five.
+/// The first window. It fits the smallest accept backlog in common use, which is five.
 const FIRST_WINDOW: u32 = 4;
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ impl SlowStart {
         self.dialing.fetch_sub(1, SeqCst);
     }
 
-    /// Called at a steady pace while requests wait.
+    /// Widens the window. It is called at a steady pace while requests wait.
     pub fn widen(&self) {
         if !self.has_room() && self.dialing.load(SeqCst) == 0 {
             let window = self.window.load(SeqCst);

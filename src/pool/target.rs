@@ -20,8 +20,8 @@ use crate::model::{Backoff, Moment, PodTls};
 
 /// How long a pod that refuses connections is left alone while others can serve.
 const UNREACHABLE: Backoff = Backoff::millis(10, 2_000);
-/// Between two trials in one pool. It is short, since a pod with no readiness probe is called
-/// ready before it listens.
+/// The time between two trials in one pool. It is short, since a pod with no readiness probe is
+/// called ready before it listens.
 const TRIAL_SPACING: Duration = Duration::from_millis(4);
 /// The same after a handshake has failed, which costs both sides far more.
 const TLS_TRIAL_SPACING: Duration = Duration::from_millis(250);
@@ -66,7 +66,7 @@ impl PoolState {
         Arc::new(Self { needs_review, ..Self::default() })
     }
 
-    /// Over those of so many pods that are not ejected.
+    /// The mean load of those among so many pods that are not ejected.
     pub fn mean_load(&self, pods: usize) -> f32 {
         let serving = pods.saturating_sub(self.ejected.load(Relaxed) as usize).max(1);
         self.load.load(Relaxed) as f32 / serving as f32
@@ -166,7 +166,7 @@ impl Target {
         self.half_open.store(false, SeqCst);
     }
 
-    /// Returns whether it had been unreachable.
+    /// Marks it as reachable. Returns whether it had been unreachable.
     pub(super) fn mark_reachable(&self) -> bool {
         let is_back = !self.is_reachable() && self.failures.swap(0, Relaxed) > 0;
         if is_back {
@@ -177,7 +177,8 @@ impl Target {
         is_back
     }
 
-    /// Requests that fail together count as one failure; only trials lengthen the back-off.
+    /// Marks it as unreachable. Requests that fail together count as one failure; only trials
+    /// lengthen the back-off.
     pub(super) fn mark_unreachable(&self, half_open: bool) {
         if half_open || self.is_reachable() {
             self.failed_at.set(clock::now());
@@ -191,7 +192,7 @@ impl Target {
         (!self.is_reachable()).then(why)
     }
 
-    /// Returns whether that is news.
+    /// Records why its handshake failed. Returns whether that has changed.
     pub(super) fn set_tls_failure(&self, cause: Option<&str>) -> bool {
         if cause.is_some() {
             self.pool.next_trial.set(clock::now() + TLS_TRIAL_SPACING);

@@ -17,8 +17,8 @@ use crate::clock;
 use crate::model::{Backoff, Moment, Probe, ProbePlan};
 use crate::pool::{Endpoint, Service};
 
-/// While requests wait, a closed port is tried at each of the timer's ticks, which are a millisecond
-/// apart. It costs the app nothing.
+/// The pause between tries of a closed port while requests wait: until the timer's next tick, a
+/// millisecond away. Such tries cost the app nothing.
 const NEXT_TICK: Duration = Duration::from_micros(1);
 /// After that many tries the start is a slow one, in which a longer pause is not noticed.
 const QUICK_TRIES: u32 = 5_000;

@@ -135,7 +135,8 @@ impl Directory {
         Ok(())
     }
 
-    /// The directory itself is a folder too, if it has the files. Hidden ones are the kubelet's own.
+    /// Lists the folders. The directory itself is one if it has the files, and hidden ones are the
+    /// kubelet's own.
     fn list(&self) -> io::Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for entry in fs::read_dir(&self.path)? {
@@ -216,7 +217,8 @@ fn names(key: &CertifiedKey) -> Vec<String> {
     leaf(key).iter().flat_map(|it| it.valid_dns_names()).map(str::to_ascii_lowercase).collect()
 }
 
-/// Dates are checked before the issuer, so no trusted one is needed to learn of them.
+/// Checks a certificate's dates. Dates are checked before the issuer, so no trusted one is needed
+/// to learn of them.
 fn check_dates(key: &CertifiedKey) -> Result<(), String> {
     let verify = |it: EndEntityCert<'_>| {
         it.verify_for_usage(&[], &[], &[], UnixTime::now(), KeyUsage::server_auth(), None, None)

@@ -11,7 +11,8 @@ use super::socket::Socket;
 
 /// How long a peer has to take what is left.
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
-/// For a peer that may still be sending: it may not look for an answer once a write has failed.
+/// How long to linger for a peer that may still be sending: it may not look for an answer once a
+/// write has failed.
 pub const LINGER: Duration = Duration::from_secs(2);
 
 /// Returns when the socket can be dropped: `linger` after all is sent, or when the peer closes.

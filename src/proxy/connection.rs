@@ -144,7 +144,7 @@ impl Downstream {
         self.last_request.get()
     }
 
-    /// Accurate to a tick of the worker's timers.
+    /// Since when it has been idle, to a tick of the worker's timers.
     pub fn idle_since(&self) -> Moment {
         self.idle_since.get()
     }

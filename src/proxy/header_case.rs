@@ -52,7 +52,7 @@ impl HeaderCase {
 }
 
 impl<'a> NameLookup<'a> {
-    /// Takes a name in lower case. `None` if the head had no such header.
+    /// The spelling of a name that is given in lower case. `None` if the head had no such header.
     pub fn find(&mut self, name: &[u8]) -> Option<&'a [u8]> {
         let HeaderCase { head, lines } = self.case;
         let mut index = self.next;

@@ -14,7 +14,8 @@ const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto
 const WAKEGATE_FALLBACK: HeaderName = HeaderName::from_static("wakegate-fallback");
 const WAKEGATE_VIA: HeaderName = HeaderName::from_static("wakegate-via");
 
-/// An app may call itself and pass its headers on, so a second pass is not yet a loop.
+/// How often a request may pass through one service. An app may call itself and pass its headers
+/// on, so a second pass is not yet a loop.
 const MAX_PASSES: usize = 3;
 
 /// What the headers that stop at this hop asked for.
@@ -178,7 +179,7 @@ pub fn add_loop_header(headers: &mut HeaderMap, loop_id: &HeaderValue) -> bool {
         || tokens(list).filter(|it| *it == loop_id.as_bytes()).count() <= MAX_PASSES
 }
 
-/// Keeps the list on one line, because many apps read only the first.
+/// Appends to a header's list. It keeps that on one line, because many apps read only the first.
 fn append_to_list<'a>(
     headers: &'a mut HeaderMap,
     name: HeaderName,

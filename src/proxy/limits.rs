@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Several times what browsers send with large cookies.
+/// The largest head: several times what browsers send with large cookies.
 pub const HEAD_BYTES: usize = 64 * 1024;
 pub const HEADERS: usize = 256;
 /// How much of a request's body is kept so that the request can be sent again.
@@ -15,12 +15,14 @@ pub const STREAMS: u32 = 256;
 pub const STREAM_WINDOW: u32 = 128 * 1024;
 /// What may wait to be written on one stream.
 pub const STREAM_SEND_BYTES: usize = 64 * 1024;
-/// Covers every stream's window, so that stalled streams cannot stall their neighbours.
+/// An HTTP/2 connection's window. It covers every stream's, so that stalled streams cannot stall
+/// their neighbours.
 pub const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
 
-/// Longer than load balancers keep idle connections, so that it is they who close them.
+/// How long a caller's connection may be idle. It is longer than load balancers keep theirs, so
+/// that it is they who close them.
 pub const IDLE_CONNECTION: Duration = Duration::from_secs(15 * 60);
-/// The kernel caps it at `net.core.somaxconn`.
+/// The listeners' backlog. The kernel caps it at `net.core.somaxconn`.
 pub const ACCEPT_BACKLOG: i32 = 8192;
 
 /// How long a pod's node may stay silent before its connections count as dead.

@@ -9,11 +9,14 @@ use crate::budget::{Budget, Resource};
 use crate::clock;
 use crate::model::Moment;
 
-/// While less than half of the memory is in use. Beyond that, it is measured on every tick.
+/// How often memory is measured while less than half is in use. Beyond that, it is measured on
+/// every tick.
 const MEASURE_EVERY: Duration = Duration::from_millis(250);
-/// The allocator keeps what is freed until it is asked. Under pressure it is asked on every tick.
+/// How often the allocator is asked to give back what is free. Under pressure it is asked on every
+/// tick.
 const RELEASE_EVERY: Duration = Duration::from_secs(5);
-/// Under steady pressure. Whenever use rises by a step, everyone is woken at once.
+/// How often connections are woken under steady pressure. Whenever use rises by a step, all are
+/// woken at once.
 const WAKE_EVERY: Duration = Duration::from_secs(1);
 const STEPS: u64 = 64;
 

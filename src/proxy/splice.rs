@@ -18,12 +18,13 @@ use crate::budget::{Account, Charge, Resource};
 
 /// Below this, a copy is cheaper than a pipe.
 pub const MIN_BYTES: u64 = 32 * 1024;
-/// For each worker. The kernel limits the size of all of a user's pipes together.
+/// The most pipes of one worker. The kernel limits the size of all of a user's pipes together.
 const MAX_PIPES: usize = 32;
-/// So that one slow caller cannot take them all.
+/// The most pipes of one caller, so that a slow one cannot take them all.
 const MAX_PIPES_PER_CALLER: usize = 4;
 
-/// Known by its address alone. Nothing reads it, so it takes up no memory.
+/// The bytes that stand for a pipe's content. They are known by their address alone, and as nothing
+/// reads them they take up no memory.
 static PLACEHOLDER: LazyLock<Box<[u8]>> = LazyLock::new(|| vec![0; BUFFER_BYTES].into());
 
 pub fn is_placeholder(bytes: &[u8]) -> bool {
@@ -51,7 +52,7 @@ pub struct Pipe {
 pub struct Backlog(VecDeque<Pipe>);
 
 impl Pipes {
-    /// `None` if there is none to be had. The body is then copied.
+    /// Takes an empty pipe. If there is none to be had, the body is copied.
     pub fn take(self: &Rc<Self>, account: &Arc<Account>) -> Option<Pipe> {
         let spare = self.spare.borrow_mut().pop();
         let may_open = self.in_use() < MAX_PIPES;

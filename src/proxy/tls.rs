@@ -34,7 +34,7 @@ impl TlsSession {
         }
     }
 
-    /// Many peers close without `close_notify`, so that is an end like any other.
+    /// Reads plain text. Many peers close without `close_notify`, so that is an end like any other.
     pub fn read(
         &mut self,
         transport: &mut (impl Read + Write),
@@ -72,8 +72,8 @@ impl TlsSession {
         Ok(written)
     }
 
-    /// For a write that had to wait and will not be repeated. Returns whether its bytes go out all
-    /// the same, before those of the next.
+    /// Gives up a write that had to wait. Returns whether its bytes go out all the same, before
+    /// those of the next.
     pub fn abandon_write(&mut self) -> bool {
         std::mem::take(&mut self.encrypted) > 0
     }

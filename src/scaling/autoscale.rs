@@ -11,7 +11,8 @@ use super::input::ScalerInput;
 use crate::model::{Autoscale, LoadTarget, Moment, Rate};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(200);
-/// After a whole long window without load. A request that has to wait is still noticed at once.
+/// The time between samples after a whole long window without load. A request that has to wait is
+/// still noticed at once.
 const SAMPLE_IDLE_EVERY: Duration = Duration::from_secs(1);
 const STABLE_WINDOW: Duration = Duration::from_secs(60);
 const BURST_WINDOW: Duration = Duration::from_secs(6);
@@ -70,7 +71,8 @@ impl Autoscaler {
         wanted.max(recent.min(replicas)).max(fewest).min(policy.max.get())
     }
 
-    /// On a beat that all services share, so that they wake their thread only once.
+    /// When to sample next. All services share the interval's phase, so that they wake their thread
+    /// only once.
     pub fn next_sample(&self, now: Moment) -> Moment {
         let is_idle = self.samples.iter().all(|(_, load)| *load == Load::default());
         let beat = if is_idle { SAMPLE_IDLE_EVERY } else { SAMPLE_EVERY };
@@ -81,12 +83,12 @@ impl Autoscaler {
         self.no_fewer_until = self.no_fewer_until.max(now + STEP_DOWN_EVERY);
     }
 
-    /// Some of the load went unreported.
+    /// Notes that some of the load went unreported.
     pub fn distrust_low_load(&mut self, now: Moment) {
         self.no_fewer_until = now + STABLE_WINDOW;
     }
 
-    /// For when samples have stopped: their absence must not pass for low load.
+    /// Drops the samples when they have stopped coming: their absence must not pass for low load.
     pub fn forget(&mut self) {
         self.samples = VecDeque::new();
     }

@@ -26,7 +26,8 @@ const FRESH: Duration = Duration::from_millis(250);
 const NO_POD_RECHECK: Duration = Duration::from_secs(1);
 /// The same while they only wait their turn, or while the count must not be lowered.
 const BUSY_RECHECK: Duration = Duration::from_secs(5);
-/// Catches changes that show in no endpoint, such as a deleted workload.
+/// How often the count is checked otherwise. That catches changes that show in no endpoint, such as
+/// a deleted workload.
 const QUIET_RECHECK: Duration = Duration::from_secs(300);
 /// How long a pause, or an order to sleep, waits for open requests before it writes zero.
 const PAUSE_DRAIN: Duration = Duration::from_secs(30);
@@ -362,7 +363,7 @@ impl Scaler {
         self.reading.map(|reading| reading.replicas)
     }
 
-    /// Unknown until the first reading.
+    /// The workload's phase. Unknown until the first reading.
     pub fn phase(&self) -> Option<Phase> {
         self.replicas().map(|replicas| match replicas {
             0 => Phase::Asleep,

@@ -27,7 +27,8 @@ impl ServiceController {
         read(&self.state.lock().endpoints)
     }
 
-    /// What the controller knows of the scaler's input. The rest permits nothing.
+    /// The part of the scaler's input that the controller knows. The other fields have defaults
+    /// that permit nothing.
     pub(in crate::control) fn scaler_input(&self) -> ScalerInput {
         let mut own = self.own_input();
         if let Some(members) =

@@ -65,7 +65,7 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// `None` once the service no longer names this workload.
+    /// The workload's scale policy. `None` once the service no longer names this workload.
     pub fn policy(&self) -> Option<ScalePolicy> {
         let own = |spec: &ServiceSpec| spec.scale.clone().filter(|_| spec.membership.is_none());
         self.controller.with_spec(own).filter(|it| it.target == self.target)
@@ -83,7 +83,8 @@ impl<'a> Workload<'a> {
         input
     }
 
-    /// A group has it only while it has that of each entry.
+    /// Since when this replica may remove pods. For a group, it needs that authority over every
+    /// entry.
     fn authority(&self) -> Option<Moment> {
         let own = self.leadership.authority()?;
         let Some(members) = self.controller.with_spec(|it| it.group.clone()) else {
@@ -289,7 +290,7 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// Returns whether the write is known to have gone through.
+    /// Takes the outcome of a write. Returns whether the write is known to have gone through.
     fn wrote(&mut self, result: Result<(), CallError>, replicas: u32, decided: Moment) -> bool {
         self.write_fault = match &result {
             Ok(()) => {

@@ -49,7 +49,8 @@ impl Handover {
         Selector::of(&self.front).is_none()
     }
 
-    /// One patch, so that the selector, the target ports and the annotation never disagree.
+    /// The patch for the front. It is a single one, so that the selector, the target ports and the
+    /// annotation never disagree.
     pub fn patch(&self) -> Value {
         merge_patch(&editable(&self.front), &editable(&self.restored))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::model::Moment;
 
 const WINDOW: Duration = Duration::from_secs(1);
-/// Room for one pod's retries.
+/// The limit for one sender, which has room for one pod's retries.
 const MAX_PER_SENDER: u32 = 10;
 const MAX_TOTAL: u32 = 200;
 

@@ -21,7 +21,7 @@ fn variable(name: &str) -> Option<String> {
     spellings.iter().filter_map(|it| std::env::var(it).ok()).find(|it| !it.trim().is_empty())
 }
 
-/// The error leaves the value out, as that may hold a password.
+/// Parses a proxy's URL. The error leaves the value out, as that may hold a password.
 fn parse(text: &str, source: &str) -> Result<Uri, String> {
     let scheme = if text.contains("://") { "" } else { "http://" };
     let url = format!("{scheme}{}", text.trim()).parse::<Uri>().ok();

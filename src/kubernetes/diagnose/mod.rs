@@ -20,7 +20,7 @@ use crate::model::{Name, WorkloadRef};
 
 const PAGE_SIZE: u32 = 50;
 const MAX_PAGES: usize = 4;
-/// Pods of one workload mostly fail alike, and each that is looked into costs a call.
+/// The most pods that are examined. Those of one workload mostly fail alike, and each costs a call.
 const MAX_PODS_EXAMINED: usize = 5;
 const MAX_CAUSE_BYTES: usize = 600;
 const FAILS_PROBE: &str = "is failing its probe";
@@ -224,7 +224,7 @@ async fn first_pages<K: Watched>(api: &Api<K>, params: ListParams) -> Result<Vec
     Ok(items)
 }
 
-/// Kubernetes leaves a pod out of a port's slices if it does not declare the port's name.
+/// Names a `targetPort` that no pod declares. Kubernetes leaves such pods out of the port's slices.
 fn unknown_target_port(service: &Service, pods: &[Pod]) -> Option<String> {
     let mut ports = service.spec.as_ref()?.ports.iter().flatten();
     let unknown = ports.find_map(|port| match &port.target_port {

@@ -80,7 +80,8 @@ pub fn writes(
     deletions.chain(members.services.iter().filter_map(write)).collect()
 }
 
-/// It has no `scale`, since an entry takes that from its Environment as it runs.
+/// The spec of a member Service's Activation. It has no `scale`, since an entry takes that from its
+/// Environment as it runs.
 fn activation_spec(
     environment: &StoredObject,
     spec: &ValidEnvironment,
@@ -103,7 +104,8 @@ fn activation_spec(
     wanted
 }
 
-/// A merge patch cannot store a null, so an object with one would never be as it is wanted.
+/// Removes null values. A merge patch cannot store a null, so an object with one would never be as
+/// it is wanted.
 pub fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Object(fields) => {

@@ -51,7 +51,8 @@ struct CachedKind {
     watch: Option<OwnedTask>,
 }
 
-/// The store groups objects by Service. Here a whole namespace is one group.
+/// A namespace's key in the store. The store groups objects by Service, and here a whole namespace
+/// is one group.
 fn group(namespace: &Name) -> ServiceName {
     ServiceName { namespace: namespace.clone(), name: Name::literal("all") }
 }
@@ -151,7 +152,7 @@ impl Cache {
         }
     }
 
-    /// `None` until they have been read.
+    /// A namespace's objects. `None` until they have been read.
     pub fn objects(&self, namespace: &Name) -> Option<Objects<'_>> {
         let groups: Option<Vec<_>> =
             self.kinds.iter().map(|it| it.store.get(&group(namespace))).collect();

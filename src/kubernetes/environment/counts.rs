@@ -13,7 +13,8 @@ use crate::kubernetes::workload::scale;
 use crate::model::Name;
 
 const MAX_CONCURRENT: usize = 16;
-/// A workload's controller writes its status, which makes a conditional write fail now and then.
+/// How often a write is tried. A workload's controller writes its status, which makes a conditional
+/// write fail now and then.
 const MAX_TRIES: u32 = 4;
 
 /// Writes zero, unless the workload has changed since it was seen.

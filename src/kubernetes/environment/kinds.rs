@@ -77,7 +77,7 @@ impl MemberKind {
         workloads.chain(fixed).collect()
     }
 
-    /// `None` if the cluster does not have it.
+    /// The kind's API resource. `None` if the cluster does not have it.
     pub async fn resource(&self, cluster: &Cluster) -> Result<Option<ApiResource>, ApiError> {
         let (version, kind) = match (&*self.group, &*self.plural) {
             ("apps", "deployments") => ("v1", "Deployment"),

@@ -175,7 +175,8 @@ impl Workload {
         service.view.selector.as_ref().is_some_and(|it| it.matches(&self.pod_labels))
     }
 
-    /// An operator's kind runs its pods through a built-in one, mostly under its own name.
+    /// Whether the pod is its own. An operator's kind runs its pods through a built-in one, mostly
+    /// under its own name.
     pub fn runs(&self, Pod { owner: (kind, name), .. }: &Pod) -> bool {
         let own = &self.reference;
         **name == *own.name

@@ -42,7 +42,7 @@ pub struct Count {
 }
 
 impl Count {
-    /// `None` for a workload at zero, which stays there.
+    /// The count to record. `None` for a workload at zero, which stays there.
     pub fn of(workload: &Workload) -> Option<Self> {
         let Workload { reference, uid, generation, replicas, .. } = workload;
         let (workload, replicas) = (reference.clone(), NonZeroU32::new(*replicas)?);
@@ -137,7 +137,8 @@ impl StoredRecord {
     }
 }
 
-/// An Environment's name need not be one that a Service may have.
+/// The name of the Service that holds the record. It is a hash, since an Environment's name need
+/// not be valid for a Service.
 fn service_name(environment: &Name) -> String {
     format!("wakegate-sleep-{:08x}", fnv1a(environment))
 }

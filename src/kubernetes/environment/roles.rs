@@ -98,7 +98,8 @@ impl<'a> Roles<'a> {
         served
     }
 
-    /// Not to one that a wake leaves at zero, whose callers would be held in vain.
+    /// Whether the Service selects a member. One that a wake leaves at zero does not count, since
+    /// its callers would be held in vain.
     fn leads_to_member(&self, service: &Service) -> bool {
         let is_recorded =
             |it| self.scope.record.is_some_and(|record| record.count_of(it).is_some());
@@ -131,7 +132,8 @@ impl<'a> Roles<'a> {
         self.scope.objects.backends.iter().copied().filter(|it| it.service == service.metadata.name)
     }
 
-    /// As tcp, an ingress controller's few long connections would hide the requests on them.
+    /// The protocols that routes reveal for ports that state none. Served as tcp, an ingress
+    /// controller's few long connections would hide the requests on them.
     fn routed_ports(&self, service: &Service) -> Vec<StatedPort> {
         let unknown = service.view.ports.iter().filter(|port| {
             let may_be_tls = port.number % 1000 == 443

@@ -12,7 +12,8 @@ use crate::kubernetes::crd::FrontPort;
 use crate::model::{Fault, Moment, Name, Reason, ServiceId};
 
 const QUARANTINE: Duration = Duration::from_secs(600);
-/// OpenShift blocks connections to these, the ports of its machine config server.
+/// Ports that are never given out. OpenShift blocks connections to them, as they are its machine
+/// config server's.
 const BLOCKED: [u16; 2] = [22623, 22624];
 
 #[derive(Clone)]

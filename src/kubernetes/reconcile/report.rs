@@ -12,7 +12,8 @@ use crate::kubernetes::service::LeaveRecord;
 use crate::kubernetes::status::Resolution;
 use crate::model::{Port, Reason, ScaledBy};
 
-/// Call it once the routing table is published, so that Ready means that requests are served.
+/// Reports the Activation's state to its writers. Call it once the routing table is published, so
+/// that Ready means that requests are served.
 pub fn report(entry: &Entry) {
     let Entry { state, fronts, status, .. } = entry;
     let is_ours = state.ownership() == Ownership::Ours;

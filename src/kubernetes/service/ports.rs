@@ -16,7 +16,8 @@ pub struct ChosenPorts {
     pub fault: Option<Fault>,
 }
 
-/// `is_probed_over_http` is asked about a target port that nothing else decides, in place.
+/// Chooses the ports and their protocols. `is_probed_over_http` is asked about a target port that
+/// nothing else decides, in place.
 pub fn choose(
     declared: &ValidSpec,
     service: &ServiceView,

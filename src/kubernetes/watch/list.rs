@@ -14,7 +14,7 @@ use crate::kubernetes::client::ApiError;
 
 /// How long the server may be silent.
 pub const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// Several times what etcd stores.
+/// The largest item of a list: several times what etcd stores.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// Decodes the value at the start of some JSON, and says how many bytes that took.

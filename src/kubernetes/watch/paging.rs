@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::list::{Decode, LIST_TIMEOUT, first_value, read_list};
 use crate::kubernetes::client::{ApiError, call_within};
 
-/// Smaller pages make a long list much slower.
+/// The objects in one page. Smaller pages make a long list much slower.
 pub const PAGE_SIZE: u32 = 500;
 
 pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}

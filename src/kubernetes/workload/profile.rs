@@ -69,7 +69,8 @@ impl PodProfile {
         }
     }
 
-    /// A port need not be declared. Then its container is the one that probes it, or the first.
+    /// The container that serves a port. If none declares the port, it is the one that probes it,
+    /// or else the first.
     fn serving(&self, port: i32) -> Option<&ContainerProfile> {
         let all = || self.containers.iter();
         let declaring = all().find(|it| it.declared.iter().any(|it| it.1 == port));

@@ -9,7 +9,8 @@ use super::{pod, scale};
 use crate::kubernetes::client::{Cluster, call};
 use crate::model::{Name, Resources, WorkloadRef};
 
-/// A workload that cannot be read, or has no template in the usual place, requests nothing.
+/// Reads what one pod requests. A workload that cannot be read, or has no template in the usual
+/// place, requests nothing.
 pub async fn read(cluster: &Cluster, namespace: &Name, workload: &WorkloadRef) -> Resources {
     let object = async {
         call(scale::api(cluster, namespace, workload).await.ok()?.get(&workload.name)).await.ok()
@@ -27,7 +28,7 @@ pub fn of_template(workload: &Value) -> Resources {
     Resources { pods: 1.0, cpu_cores: sum("cpu"), memory_bytes: sum("memory") }
 }
 
-/// A limit with no request is also the request.
+/// A container's request for one resource. A limit with no request is also the request.
 fn request(container: &Container, name: &str) -> Option<f64> {
     let resources = container.resources.as_ref()?;
     let mut stated = [&resources.requests, &resources.limits].into_iter().flatten();

@@ -38,7 +38,8 @@ pub async fn find(
     Ok(targeting.map(read).max_by_key(|object| object.is_paused))
 }
 
-/// KEDA takes any value for true that Go does not read as false.
+/// Whether the ScaledObject is paused. KEDA takes any value for true that Go does not read as
+/// false.
 fn is_paused(object: &DynamicObject) -> bool {
     let annotation = |name| object.annotations().get(&format!("autoscaling.keda.sh/{name}"));
     let is_true = |value: &String| !["0", "f", "F", "false", "False", "FALSE"].contains(&&**value);

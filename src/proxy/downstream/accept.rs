@@ -109,7 +109,7 @@ async fn listen(
     Ok(())
 }
 
-/// The stream is left unregistered, for the worker that gets it.
+/// Accepts one connection. The stream is left unregistered, for the worker that gets it.
 fn accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
     let (stream, peer) = acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
     Ok((stream.into(), peer.ok_or(io::ErrorKind::ConnectionAborted)?.try_into()?))

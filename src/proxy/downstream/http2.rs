@@ -29,10 +29,12 @@ use crate::proxy::{close, limits};
 const LAST_BYTES: Duration = Duration::from_secs(10);
 /// The buffers and header tables of one connection.
 const BUFFERED_BYTES: usize = 48 * 1024;
-/// Above the limit of a head, which is enforced stream by stream. Past this one, `h2` drops
-/// trailers or ends the connection, and an ingress may have other people's streams on that.
+/// The most that `h2` decodes of one head. It is above wakegate's own limit, which is enforced
+/// stream by stream. Past this one, `h2` drops trailers or ends the connection, and an ingress may
+/// have other people's streams on that.
 const MAX_DECODED_BYTES: u32 = 4 * limits::HEAD_BYTES as u32;
-/// While this process is stalled, a caller may cancel all its streams, and all that replace them.
+/// How many streams may be cancelled before they are accepted. While this process is stalled, a
+/// caller may cancel all its streams, and all that replace them.
 const MAX_UNSEEN_CANCELS: usize = 2 * limits::STREAMS as usize;
 
 pub async fn serve(downstream: &Rc<Downstream>, timer: &mut Timer, first_bytes: Vec<u8>) {

@@ -24,7 +24,7 @@ pub enum Opened {
     Passthrough(Arc<Route>, Bytes),
 }
 
-/// `None` if the handshake fails or takes too long.
+/// Terminates TLS or passes it through. `None` if the handshake fails or takes too long.
 pub async fn accept(
     downstream: &Downstream,
     config: Arc<ServerConfig>,
@@ -65,7 +65,7 @@ async fn open(downstream: &Downstream, config: Arc<ServerConfig>) -> io::Result<
     Ok(Opened::Terminated)
 }
 
-/// rustls bounds the size of a hello.
+/// Reads the ClientHello, whose size rustls bounds.
 async fn read_hello(downstream: &Downstream) -> io::Result<(Accepted, Vec<u8>)> {
     const READ_BYTES: usize = 4096;
     let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());

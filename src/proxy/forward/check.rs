@@ -9,7 +9,7 @@ use super::websocket;
 use crate::proxy::headers::{self, HeadSize};
 use crate::proxy::upstream::RawHead;
 
-/// Returns the host that the request names.
+/// Checks a request, and returns the host that it names.
 pub fn check<'a>(
     head: &'a Parts,
     size: HeadSize,

@@ -21,7 +21,7 @@ const UNITS: [(char, u128); 6] = [
 ];
 const MAX_GRPC_COUNT: u128 = 99_999_999;
 
-/// `Moment::NEVER` if the request has none that can be read.
+/// Reads the request's deadline. `Moment::NEVER` if the request has none that can be read.
 pub fn read(headers: &HeaderMap, arrived: Moment) -> Moment {
     let text = |name| headers.get(name)?.to_str().ok();
     let connect = || text(CONNECT)?.parse().ok().map(Duration::from_millis);

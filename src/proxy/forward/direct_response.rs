@@ -48,7 +48,7 @@ impl DirectResponse {
     }
 }
 
-/// A person is looking at the page. Any other caller is better served by waiting.
+/// Whether a person is looking at the page. Any other caller is better served by waiting.
 fn is_navigation(head: &Parts) -> bool {
     let starts_with = |name, prefix: &str| {
         head.headers.get(name).is_some_and(|it| it.as_bytes().starts_with(prefix.as_bytes()))
@@ -61,7 +61,8 @@ fn is_navigation(head: &Parts) -> bool {
         }
 }
 
-/// The page holds two numbers and the names of a group's workloads, and nothing from the request.
+/// The waiting page. It holds two numbers and the names of a group's workloads, and nothing from
+/// the request.
 fn waiting_page(service: &Service, page: &str) -> Response<ResponseBody> {
     let (began, expected) = service.counters.starts.progress();
     let elapsed = began.map(|began| clock::now() - began).unwrap_or_default();

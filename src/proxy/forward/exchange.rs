@@ -32,7 +32,7 @@ use crate::proxy::{headers, limits};
 
 /// After this many closed connections or refused streams, the pod counts as unreachable.
 const MAX_UNSENT: u32 = 8;
-/// Further interim responses are dropped, since nothing else would bound them.
+/// The most interim responses that are passed on. Nothing else would bound them.
 const MAX_INTERIM: u32 = 16;
 /// A pod that gives up on a body of which nothing has come for so long is not to blame.
 const STALLED_BODY: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// `direct_response` is for a request that a `noWake` rule matches.
+    /// Starts an exchange. `direct_response` is for a request that a `noWake` rule matches.
     pub fn new(
         mut request: Box<UpstreamRequest>,
         active: ActiveRequest,
@@ -251,7 +251,7 @@ impl Exchange {
         .await
     }
 
-    /// Returns `Ok` if the request is to be tried again.
+    /// Handles a failed try. Returns `Ok` if the request is to be tried again.
     async fn recover(
         &mut self,
         failure: Failure,

@@ -23,7 +23,8 @@ use crate::proxy::upstream::{ConnectionPool, UpstreamRequest};
 
 /// The buffers and state of a request that waits, apart from its head and body.
 const OVERHEAD_BYTES: u64 = 16 * 1024;
-/// For the loss of the last pod, or the coming of a fallback's first. Neither wakes anybody.
+/// How often to check for the loss of the last pod, or the coming of a fallback's first. Neither
+/// wakes the task.
 const RECHECK_EVERY: Duration = Duration::from_millis(250);
 const AT_ONCE: Timeout = Timeout::After(Duration::ZERO);
 

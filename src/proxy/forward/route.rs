@@ -32,7 +32,7 @@ const REQUEST_BYTES: u64 = 8 * 1024;
 pub struct Forwarding(Result<Box<Exchange>, Box<Response<ResponseBody>>>);
 
 impl Forwarding {
-    /// `raw_head` is from an HTTP/1 caller.
+    /// Checks and routes a request. `raw_head` is from an HTTP/1 caller.
     pub fn begin(
         downstream: &Rc<Downstream>,
         head: Parts,

@@ -12,7 +12,7 @@ pub struct NewCookie {
     value: String,
 }
 
-/// `None` if the service has no affinity, or the request no key.
+/// The request's session. `None` if the service has no affinity, or the request no key.
 pub fn of_request(
     service: &Service,
     headers: &HeaderMap,
@@ -29,7 +29,7 @@ pub fn of_request(
     })
 }
 
-/// For a TCP connection, whose only key is the caller's address.
+/// The session of a TCP connection, whose only key is the caller's address.
 pub fn of_connection(service: &Service, address: &HeaderValue) -> Preference {
     let session = |it: &Affinity| (*it == Affinity::ClientIp).then(|| StableHash::of(address));
     service.with_affinity(session).map_or(Preference::Any, Preference::Session)

@@ -22,7 +22,7 @@ use crate::proxy::connection::{Downstream, OpenRequest};
 use crate::proxy::socket::{Raw, Socket};
 use crate::proxy::upstream::{self, Failure};
 
-/// `unread` is what has been read from the caller already.
+/// Serves a connection to a tcp port. `unread` is what has been read from the caller already.
 pub async fn tcp(downstream: &Rc<Downstream>, route: Arc<Route>, unread: Bytes) {
     let arrived = clock::now();
     let mut open = downstream.open_request(arrived);

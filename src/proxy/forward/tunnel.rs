@@ -19,7 +19,8 @@ use crate::proxy::close::{self, ResetOnDrop};
 use crate::proxy::socket::{Raw, Socket};
 
 const BUFFER_BYTES: usize = 16 * 1024;
-/// A client's idle pool may never notice that the pod has closed, and would keep it awake for ever.
+/// How long a tunnel may be idle once the pod has closed. A client's idle pool may never notice the
+/// close, and would keep the service awake for ever.
 const AFTER_POD_CLOSED: Duration = Duration::from_secs(5);
 const ERROR_POLL: Duration = Duration::from_secs(1);
 
@@ -56,7 +57,7 @@ impl Tunnel {
         Self { pod, in_flight, awaits_data: false }
     }
 
-    /// `unread` is what has been read from the caller already.
+    /// Pipes bytes until the tunnel ends. `unread` is what has been read from the caller already.
     pub async fn run(self, unread: Bytes) {
         let Self { pod: Raw { socket: pod, unread: from_pod }, in_flight, awaits_data } = self;
         let (caller, limits) = (in_flight.open.socket.clone(), in_flight.limits());

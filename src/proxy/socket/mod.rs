@@ -91,7 +91,7 @@ impl Socket {
         Parts { stream, tls: None, descriptor }.into()
     }
 
-    /// `None` if something else still uses it.
+    /// Takes it apart. `None` if something else still uses it.
     pub fn into_parts(self) -> Option<Parts> {
         let Inner { stream, tls, descriptor, .. } = Rc::into_inner(self.0)?;
         Some(Parts { stream: stream.into_inner(), tls: tls.into_inner(), descriptor })
@@ -161,8 +161,8 @@ impl Socket {
         blocked_at < now && blocked_at + STALL < now
     }
 
-    /// Sees a close even behind data that is unread. Only while the peer is silent does a change
-    /// wake the task.
+    /// What the peer has done. It sees a close even behind data that is unread. Only while the peer
+    /// is silent does a change wake the task.
     pub fn poll_peer(&self, cx: &mut Context<'_>) -> Peer {
         let stream = self.0.stream.borrow();
         if stream.poll_read_ready(cx).is_pending() {
@@ -284,7 +284,8 @@ impl Socket {
             || self.0.tls.borrow_mut().as_mut().is_some_and(|it| it.abandon_write())
     }
 
-    /// After `Pending`, the next write has to begin with the same bytes.
+    /// Writes from several buffers. After `Pending`, the next write has to begin with the same
+    /// bytes.
     pub fn poll_write_parts(
         &self,
         cx: &mut Context<'_>,
@@ -374,7 +375,7 @@ impl Socket {
     }
 }
 
-/// Asks the kernel, without waiting.
+/// Whether the socket is ready for these events. It asks the kernel, without waiting.
 pub fn is_ready(socket: impl AsFd, events: PollFlags) -> io::Result<bool> {
     Ok(rustix::event::poll(&mut [PollFd::new(&socket, events)], Some(&Timespec::default()))? > 0)
 }

@@ -15,7 +15,7 @@ use crate::proxy::limits::DEAD_PEER;
 use crate::proxy::socket::Socket;
 use crate::proxy::tls::TlsSession;
 
-/// For a service that is short of memory or descriptors.
+/// The idle timeout for a service that is short of memory or descriptors.
 pub const SHORT_IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Returns a connection for this protocol, to a pod that is verified if its port speaks TLS.
@@ -84,7 +84,7 @@ fn in_plain_words(error: io::Error) -> io::Error {
     })
 }
 
-/// For a plain TCP port. Being accepted is the only answer that such a pod is sure to give.
+/// Connects to a plain TCP port. Being accepted is the only answer that such a pod is sure to give.
 pub async fn dial_raw(slot: &mut Slot, account: &Arc<Account>) -> Result<Socket, Failure> {
     let socket = dial(slot, account, Protocol::Tcp).await?;
     socket.with(|socket| limit_unacknowledged(&socket, None));

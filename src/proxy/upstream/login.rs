@@ -14,7 +14,7 @@ use crate::pool::{Owner, Preference, Route, Service, Slot, Target};
 /// Beyond this many, a caller's oldest login is closed.
 const MAX_LOGINS: usize = 16;
 
-/// Those of one downstream connection, at most one for each route.
+/// The logins of one downstream connection, at most one for each route.
 #[derive(Default)]
 pub struct Logins(RefCell<Vec<Rc<Login>>>);
 

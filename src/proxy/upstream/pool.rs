@@ -23,7 +23,8 @@ use crate::model::Moment;
 use crate::pool::{EndpointKey, IDLE_TIMEOUT, Owner, RECENT, Service, Slot, Target};
 use crate::proxy::splice::{Pipe, Pipes};
 
-/// An app that waits for its connections to close on SIGTERM waits about this long for ours.
+/// How often idle connections are checked. An app that waits for its connections to close on
+/// SIGTERM waits about this long for ours.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const MAX_IDLE: usize = 1024;
 const ROOM_POLL: Duration = Duration::from_millis(20);

@@ -11,7 +11,7 @@ use crate::model::Moment;
 use crate::proxy::header_case::HeaderCase;
 use crate::proxy::request_body::RequestBody;
 
-/// Ready to be sent as often as it takes.
+/// A request that is ready to be sent, as often as it takes.
 pub struct UpstreamRequest {
     /// As the caller sent it, but for the headers that a proxy changes.
     pub head: request::Parts,

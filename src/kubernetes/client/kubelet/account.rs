@@ -102,7 +102,7 @@ impl Credentials {
         state.token.clone()
     }
 
-    /// The outer error means that the API server has said neither yes nor no.
+    /// Gets a new token. The outer error means that the API server has said neither yes nor no.
     async fn renew(&self) -> Result<Result<Token, Unreadable>, ApiError> {
         let account = &self.account;
         let refusal = match self.request_token().await {

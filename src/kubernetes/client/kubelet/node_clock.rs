@@ -32,7 +32,8 @@ impl NodeClock {
         known.unwrap_or(Self { origin: fresh(sent) + RESOLUTION.as_nanos() as i128 })
     }
 
-    /// `None` for a time from before this process, which its clock cannot express.
+    /// Converts a time of the node's. `None` for a time from before this process, which its clock
+    /// cannot express.
     pub fn moment(self, time: Timestamp) -> Option<Moment> {
         (time.as_nanosecond() - self.origin).try_into().ok().map(Moment::from_nanos)
     }

@@ -19,7 +19,7 @@ use crate::model::TrafficSample;
 use crate::probe::connect_tls;
 use crate::tasks::{BoxError, OwnedTask};
 
-/// A pod takes a few kilobytes.
+/// The largest summary that is read. A pod takes a few kilobytes of it.
 const MAX_BYTES: usize = 16 << 20;
 
 /// The latest sample of each pod on a node, by the pod's UID.

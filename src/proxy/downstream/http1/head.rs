@@ -11,7 +11,8 @@ use crate::proxy::header_case::HeaderCase;
 use crate::proxy::limits::{HEAD_BYTES, HEADERS};
 use crate::proxy::upstream::RawHead;
 
-/// Most heads have no more, and growing would cost more than the room.
+/// The headers that room is made for at first. Most heads have no more, and growing would cost more
+/// than the room.
 const USUAL_HEADERS: usize = 32;
 
 /// Remembers how far the search for a head's end has come.

@@ -17,7 +17,8 @@ use crate::proxy::forward::LocalReply;
 use crate::proxy::socket::Socket;
 use crate::proxy::upstream::RawHead;
 
-/// Small, since most of what follows a head is better left with the kernel while a request waits.
+/// The size of a read for a head. It is small, since what follows a head is better left with the
+/// kernel while a request waits.
 pub const HEAD_READ_BYTES: usize = 8 * 1024;
 
 pub struct Reader {

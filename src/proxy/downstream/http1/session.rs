@@ -63,7 +63,8 @@ impl Session {
         Rc::new(Self { downstream, reader, writer, tunnel, response, has_streamed, closed_at })
     }
 
-    /// The future is boxed because it is large, and hyper would copy it.
+    /// Starts to answer a request. The future is boxed because it is large, and hyper would copy
+    /// it.
     pub fn answer(
         self: Rc<Self>,
         request: Request<Incoming>,

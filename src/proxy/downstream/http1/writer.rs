@@ -39,7 +39,8 @@ impl Writer {
         self.blocked_bytes
     }
 
-    /// Interim responses are only hints, so one that cannot go out in its turn is dropped.
+    /// Sends an interim response. They are only hints, so one that cannot go out in its turn is
+    /// dropped.
     pub fn send_interim(&mut self, socket: &Socket, response: &Response<()>) {
         if self.is_ahead || self.blocked_bytes > 0 || self.interim.len() > HEAD_BYTES {
             return;

@@ -17,7 +17,8 @@ use crate::proxy::limits::{HEAD_BYTES, HEADERS};
 
 /// A chunk's size with its extensions, which nothing in common use sends.
 const CHUNK_LINE_BYTES: usize = 16 * 1024;
-/// hyper, which passes the length on, keeps the two numbers above this for itself.
+/// The longest `Content-Length`. hyper, which passes it on, keeps the two numbers above this for
+/// itself.
 const LONGEST_BODY: u64 = u64::MAX - 2;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -198,7 +199,7 @@ impl Framing {
 }
 
 impl Decoder {
-    /// `None` if the body has ended, or if more bytes are needed.
+    /// Takes the next frame. `None` if the body has ended, or if more bytes are needed.
     pub fn frame(&mut self, unread: &mut Bytes) -> Result<Option<Frame<Bytes>>, Malformed> {
         while !unread.is_empty() {
             self.next = match self.next {

@@ -18,7 +18,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use crate::proxy::headers::tokens;
 use crate::proxy::upstream::request::RawHead;
 
-/// Holds a browser's head without growing.
+/// The first size of a head's buffer, which holds a browser's without growing.
 const USUAL_HEAD_BYTES: usize = 1024;
 
 /// Fields that frame, route or authorise a message, and so may not follow its body.

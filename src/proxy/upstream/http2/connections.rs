@@ -32,8 +32,8 @@ use crate::proxy::upstream::dial::{dial, is_worth_keeping};
 use crate::proxy::upstream::failure::Failure;
 use crate::tasks::OwnedTask;
 
-/// Far above the limit of a head or trailers, which is enforced stream by stream. Past this one,
-/// `h2` drops trailers or ends the connection.
+/// The most that `h2` decodes of a head or trailers. It is far above wakegate's own limit, which is
+/// enforced stream by stream. Past this one, `h2` drops trailers or ends the connection.
 const MAX_DECODED_BYTES: u32 = 16 << 20;
 /// The buffers and header tables of one connection.
 const BUFFERED_BYTES: u64 = 48 * 1024;
@@ -159,7 +159,7 @@ impl Connections {
 }
 
 impl Connection {
-    /// Returns once the pod's settings are in.
+    /// Opens a connection, and returns once the pod's settings are in.
     async fn open(slot: &mut Slot, account: &Arc<Account>) -> Result<Rc<Self>, Failure> {
         let socket = dial(slot, account, Protocol::H2c).await?;
         let memory = account.charge(Resource::Memory, BUFFERED_BYTES + socket.tls_memory() as u64);
@@ -252,7 +252,7 @@ impl OpenStream {
         })
     }
 
-    /// Larger trailers could end the connection.
+    /// The limit on a request's trailers. Larger ones could end the connection.
     pub fn max_trailer_bytes(&self) -> usize {
         self.0.stated_limit.unwrap_or(SAFE_HEAD.as_http2())
     }

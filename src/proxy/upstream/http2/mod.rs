@@ -36,7 +36,8 @@ pub struct UpstreamBody {
     _stream: OpenStream,
 }
 
-/// `scheme` replaces the one that the caller gave.
+/// Sends a request, and waits for its response's head. `scheme` replaces the one that the caller
+/// gave.
 pub async fn send(
     connections: &Connections,
     slot: &mut Slot,
@@ -111,7 +112,7 @@ fn classify(error: h2::Error, was_reused: bool) -> Failure {
     Failure::Lost { was_reused: was_reused && error.is_io(), is_silent, cause: error.into() }
 }
 
-/// A failure shows in the response.
+/// Sends the request's body. A failure shows in the response.
 async fn upload(mut body: RequestBody, mut sender: Sender) {
     if poll_fn(|cx| sender.poll_send(cx, &mut body)).await.is_err() {
         sender.reset(Reason::CANCEL);
