@@ -39,6 +39,9 @@ pub async fn explain(session: &Session, name: &SubjectName, timeout: Timeout) ->
     let path = session::path(&subject);
     path.iter().for_each(|it| say!("{}", session::describe_path(it)));
 
+    for pod in explanation.iter().flat_map(|it| &it.pods).filter(|it| it.state == "Early") {
+        diagnosis.forget_probe_failure(&pod.name);
+    }
     let fault = session::fault(&subject);
     diagnosis.causes.retain(|cause| fault.is_none_or(|fault| fault.message != *cause));
     let fault = fault.map(|it| format!("{} ({})", it.message, it.reason));
@@ -143,7 +146,8 @@ fn print_explanation(explanation: Explanation, path: Option<&PathStatus>, caller
 /// The pods that requests came from, by address.
 type Callers = BTreeMap<String, String>;
 
-/// Looks them up with the user's own rights, so it shows no pod that the user may not see.
+/// Finds the pods that requests came from. It uses the user's own rights, so it shows no pod that
+/// the user may not see.
 async fn callers(session: &Session, explanation: &Explanation) -> Callers {
     let requests = explanation.open_requests.iter().chain(&explanation.last_request);
     let addresses: BTreeSet<IpAddr> =

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::renames::Renames;
-use super::view::{ServicePort, ServiceView};
+use super::service_view::{ServicePort, ServiceView};
 use crate::kubernetes::crd::{PortTlsSpec, ValidFallback, ValidSpec};
 use crate::model::{Fault, Name, Port, PortName, Protocol, Reason};
 
@@ -16,7 +16,8 @@ pub struct ChosenPorts {
     pub fault: Option<Fault>,
 }
 
-/// `is_probed_over_http` is asked about a target port that nothing else decides, in place.
+/// Chooses the ports and their protocols. `is_probed_over_http` is asked about a target port that
+/// nothing else decides, in place.
 pub fn choose(
     declared: &ValidSpec,
     service: &ServiceView,

@@ -14,7 +14,7 @@ use crate::kubernetes::client::ApiError;
 
 /// How long the server may be silent.
 pub const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// Several times what etcd stores.
+/// The largest item of a list: several times what etcd stores.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// Decodes the value at the start of some JSON, and says how many bytes that took.
@@ -31,7 +31,7 @@ pub fn first_value<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result
 pub async fn read_list<T, F: Future<Output = ()>>(
     body: impl AsyncBufRead + Unpin,
     decode: Decode<T>,
-    send: impl Fn(T) -> F,
+    mut send: impl FnMut(T) -> F,
 ) -> Result<ListMeta, ApiError> {
     let (mut reader, mut metadata) = (Reader { body, buffer: BytesMut::new() }, None);
     reader.expect(b'{').await?;

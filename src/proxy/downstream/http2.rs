@@ -18,7 +18,7 @@ use tokio::task::spawn_local;
 
 use crate::clock;
 use crate::model::Moment;
-use crate::proxy::connection::{Downstream, LAST_CHANCE};
+use crate::proxy::connection::{CLOSE_GRACE, Downstream};
 use crate::proxy::forward::{Forwarding, ResponseBody};
 use crate::proxy::h2_body::{Chunk, Receiver, Sender};
 use crate::proxy::request_body::Source;
@@ -29,10 +29,12 @@ use crate::proxy::{close, limits};
 const LAST_BYTES: Duration = Duration::from_secs(10);
 /// The buffers and header tables of one connection.
 const BUFFERED_BYTES: usize = 48 * 1024;
-/// Above the limit of a head, which is enforced stream by stream. Past this one, `h2` drops
-/// trailers or ends the connection, and an ingress may have other people's streams on that.
+/// The most that `h2` decodes of one head. It is above wakegate's own limit, which is enforced
+/// stream by stream. Past this one, `h2` drops trailers or ends the connection, and an ingress may
+/// have other people's streams on that.
 const MAX_DECODED_BYTES: u32 = 4 * limits::HEAD_BYTES as u32;
-/// While this process is stalled, a caller may cancel all its streams, and all that replace them.
+/// How many streams may be cancelled before they are accepted. While this process is stalled, a
+/// caller may cancel all its streams, and all that replace them.
 const MAX_UNSEEN_CANCELS: usize = 2 * limits::STREAMS as usize;
 
 pub async fn serve(downstream: &Rc<Downstream>, timer: &mut Timer, first_bytes: Vec<u8>) {
@@ -42,7 +44,7 @@ pub async fn serve(downstream: &Rc<Downstream>, timer: &mut Timer, first_bytes: 
         return downstream.socket.reset_on_close();
     }
     // A caller sends window updates for as long as it reads.
-    close::gracefully(&downstream.socket, LAST_CHANCE).await;
+    close::gracefully(&downstream.socket, CLOSE_GRACE).await;
 }
 
 async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_bytes: Vec<u8>) {
@@ -85,8 +87,8 @@ async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_byt
             let deadline = match asked_to_close {
                 None => goaway_at(downstream),
                 Some(_) if downstream.is_busy() => clock::now() + TICK,
-                Some(asked) if downstream.last_request().is_none() => asked + LAST_CHANCE,
-                Some(asked) => (downstream.idle_since() + LAST_BYTES).max(asked + LAST_CHANCE),
+                Some(asked) if downstream.last_request().is_none() => asked + CLOSE_GRACE,
+                Some(asked) => (downstream.idle_since() + LAST_BYTES).max(asked + CLOSE_GRACE),
             };
             ready!(timer.poll(cx, deadline));
             if asked_to_close.replace(clock::now()).is_some() {
@@ -101,7 +103,7 @@ async fn serve_streams(downstream: &Rc<Downstream>, timer: &mut Timer, first_byt
 fn goaway_at(downstream: &Downstream) -> Moment {
     if downstream.should_close() {
         // Not at once: a caller that reconnects to us should get some work done.
-        downstream.accepted + LAST_CHANCE
+        downstream.accepted + CLOSE_GRACE
     } else if downstream.is_busy() {
         // Streams end in other tasks, which do not wake this one.
         downstream.worker.timers.last_tick().max(downstream.accepted) + limits::IDLE_CONNECTION

@@ -18,7 +18,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use crate::proxy::headers::tokens;
 use crate::proxy::upstream::request::RawHead;
 
-/// Holds a browser's head without growing.
+/// The first size of a head's buffer, which holds a browser's without growing.
 const USUAL_HEAD_BYTES: usize = 1024;
 
 /// Fields that frame, route or authorise a message, and so may not follow its body.
@@ -66,9 +66,9 @@ pub fn head(request: &request::Parts, raw_head: Option<&RawHead>, framing: Frami
         uri.query().inspect(|query| put(&mut out, [b"?", query.as_bytes()]));
     }
     put(&mut out, [b" HTTP/1.1\r\n"]);
-    let mut speller = raw_head.map(|it| it.names.speller());
+    let mut lookup = raw_head.map(|it| it.names.lookup());
     let mut put_field = |out: &mut Vec<u8>, name: &HeaderName, value: &[u8]| {
-        let spelled = speller.as_mut().and_then(|it| it.find(name.as_ref()));
+        let spelled = lookup.as_mut().and_then(|it| it.find(name.as_ref()));
         put(out, [spelled.unwrap_or(name.as_ref()), b": ", value, b"\r\n"]);
     };
     match uri.authority() {

@@ -32,8 +32,8 @@ use crate::proxy::upstream::dial::{dial, is_worth_keeping};
 use crate::proxy::upstream::failure::Failure;
 use crate::tasks::OwnedTask;
 
-/// Far above the limit of a head or trailers, which is enforced stream by stream. Past this one,
-/// `h2` drops trailers or ends the connection.
+/// The most that `h2` decodes of a head or trailers. It is far above wakegate's own limit, which is
+/// enforced stream by stream. Past this one, `h2` drops trailers or ends the connection.
 const MAX_DECODED_BYTES: u32 = 16 << 20;
 /// The buffers and header tables of one connection.
 const BUFFERED_BYTES: u64 = 48 * 1024;
@@ -159,7 +159,7 @@ impl Connections {
 }
 
 impl Connection {
-    /// Returns once the pod's settings are in.
+    /// Opens a connection, and returns once the pod's settings are in.
     async fn open(slot: &mut Slot, account: &Arc<Account>) -> Result<Rc<Self>, Failure> {
         let socket = dial(slot, account, Protocol::H2c).await?;
         let memory = account.charge(Resource::Memory, BUFFERED_BYTES + socket.tls_memory() as u64);
@@ -174,7 +174,7 @@ impl Connection {
                 }
             }
         });
-        let blame = |error: h2::Error| match error.is_io() || error.is_remote() {
+        let classify = |error: h2::Error| match error.is_io() || error.is_remote() {
             true => Failure::Handshake(error.into()),
             false => {
                 Failure::InvalidResponse(format!("the pod does not speak h2c: {error}").into())
@@ -193,10 +193,10 @@ impl Connection {
             .max_header_list_size(MAX_DECODED_BYTES)
             .handshake(socket)
             .await
-            .map_err(blame)?;
+            .map_err(classify)?;
         poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
             Poll::Ready(Ok(())) => Poll::Ready(Err(Failure::Handshake("closed at once".into()))),
-            Poll::Ready(Err(error)) => Poll::Ready(Err(blame(error))),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(classify(error))),
             Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,
         })
@@ -252,7 +252,7 @@ impl OpenStream {
         })
     }
 
-    /// Larger trailers could end the connection.
+    /// The limit on a request's trailers. Larger ones could end the connection.
     pub fn max_trailer_bytes(&self) -> usize {
         self.0.stated_limit.unwrap_or(SAFE_HEAD.as_http2())
     }

@@ -36,7 +36,8 @@ pub struct UpstreamBody {
     _stream: OpenStream,
 }
 
-/// `scheme` replaces the one that the caller gave.
+/// Sends a request, and waits for its response's head. `scheme` replaces the one that the caller
+/// gave.
 pub async fn send(
     connections: &Connections,
     slot: &mut Slot,
@@ -67,7 +68,7 @@ pub async fn send(
         Pin::new(&mut answer).poll(cx)
     });
     let response = response.await.inspect_err(|_| connections.failed(size));
-    let response = response.map_err(|error| blame(error, was_reused))?;
+    let response = response.map_err(|error| classify(error, was_reused))?;
     if !fits(&response) {
         return Err(Failure::InvalidResponse("the head is too large".into()));
     }
@@ -101,7 +102,7 @@ fn translate(head: &Parts, scheme: Option<Scheme>) -> Result<Request<()>, BoxErr
     Ok(sent)
 }
 
-fn blame(error: h2::Error, was_reused: bool) -> Failure {
+fn classify(error: h2::Error, was_reused: bool) -> Failure {
     // A GOAWAY fails only the streams that it says were not processed.
     if error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) {
         return Failure::Unsent;
@@ -111,7 +112,7 @@ fn blame(error: h2::Error, was_reused: bool) -> Failure {
     Failure::Lost { was_reused: was_reused && error.is_io(), is_silent, cause: error.into() }
 }
 
-/// A failure shows in the response.
+/// Sends the request's body. A failure shows in the response.
 async fn upload(mut body: RequestBody, mut sender: Sender) {
     if poll_fn(|cx| sender.poll_send(cx, &mut body)).await.is_err() {
         sender.reset(Reason::CANCEL);
