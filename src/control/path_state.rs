@@ -22,6 +22,8 @@ pub struct PathState {
     pub has_read: bool,
     /// Why the last reading failed, and since when they have.
     pub failure: Option<(Unreadable, Moment)>,
+    /// Since when its group has waited to stop its pods. It ends with the group's phase.
+    pub stop_ordered_at: Option<Moment>,
 }
 
 impl PathState {
@@ -79,7 +81,7 @@ impl PathState {
 
     /// Says in plain sentences how the path and the counters keep the workload awake.
     pub fn explain(&self, spec: &ServiceSpec, endpoints: &Endpoints) -> Vec<String> {
-        const RESTART: &str = "One restart of the workload ends the doubt.";
+        const RESTART: &str = "One restart of the workload ends that.";
         let pods = self.exposed_pods(spec, endpoints);
         let mut notes = Vec::new();
         if let Some(busy) = &self.meter.last_busy {

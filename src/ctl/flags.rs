@@ -199,7 +199,7 @@ pub struct SleepFlags {
     pub allow_statefulset: bool,
 
     /// How long to wait for the count to be zero
-    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
     pub timeout: Timeout,
 
     /// Ask, and do not wait

@@ -69,7 +69,7 @@ impl PathReason {
     /// `unreadable` is why the counters cannot be read.
     pub fn status(self, unreadable: Option<&str>) -> PathStatus {
         let sentence = match self {
-            Self::NoPodReady => "No pod is ready, so wakegate holds its callers",
+            Self::NoPodReady => "Kubernetes calls no pod ready, so its callers go to wakegate",
             Self::InUse => "It is in use, so its callers go straight to its pods",
             Self::NeverSleeps => "It never sleeps, so its callers go straight to its pods",
             Self::Scheduled => {

@@ -1,14 +1,19 @@
 //! A controller's links to others: its group, its entries and its companions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{ServiceController, State};
+use crate::clock;
 use crate::control::companions::{Companion, Graph};
 use crate::control::group::{self, GroupView};
 use crate::control::usage::Usage;
 use crate::model::{Moment, Name, Phase, Role};
 use crate::pool::Service;
 use crate::scaling::CompanionUsage;
+
+/// How long a stop waits for a switch, which a tool that puts the selector back can keep from ending.
+const DIVERT_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl ServiceController {
     pub fn is_group(&self) -> bool {
@@ -30,15 +35,31 @@ impl ServiceController {
         if self.state.lock().group.as_ref().map(Arc::as_ptr) == view.as_ref().map(Arc::as_ptr) {
             return;
         }
-        self.update(|State { spec, endpoints, group, .. }, _| {
+        self.update(|State { spec, endpoints, group, path, .. }, _| {
             group::inherit(spec, view.as_deref());
             let is_asleep = view.as_ref().is_some_and(|it| it.phase == Some(Phase::Asleep));
             endpoints.is_withheld = is_asleep && spec.group.is_some();
+            if group.as_ref().map(|it| it.phase) != view.as_ref().map(|it| it.phase) {
+                path.stop_ordered_at = None;
+            }
             if view.is_none() {
                 endpoints.set_slept_at(None);
             }
             *group = view;
         });
+    }
+
+    /// Has wakegate enter the path of a group's dependency, and tells whether its pods may stop now.
+    ///
+    /// If they stopped while Direct, a node that lags would send the callers of a wake to a pod that
+    /// is gone.
+    pub fn prepare_to_stop(&self) -> bool {
+        let (now, State { spec, endpoints, path, .. }) = (clock::now(), &mut *self.state.lock());
+        let ordered_at = *path.stop_ordered_at.get_or_insert_with(|| {
+            self.notify_scaler();
+            now
+        });
+        path.direct_traffic(spec, endpoints).until.min(ordered_at + DIVERT_TIMEOUT) <= now
     }
 
     /// The earliest time at which its group could sleep.

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 
-use self::ownership::{OwnedPod, OwnedTask, Ownership, ScaleTarget};
+use self::ownership::{Owned, OwnedPod, Ownership, ScaleTarget};
 use super::error::{Result, cannot, unable};
 use super::flags::SleepFlags;
 use super::session::{self, Session, poll};
@@ -72,7 +72,7 @@ async fn stop(
     session: &Session,
     activation: &StoredActivation,
     ownership: &mut Ownership<'_>,
-    owned: OwnedTask,
+    owned: Owned,
 ) -> Result<()> {
     let mut deleted = HashSet::new();
     delete(session, &owned.pods, &mut deleted).await?;

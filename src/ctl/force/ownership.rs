@@ -30,7 +30,7 @@ pub struct Ownership<'a> {
 }
 
 /// What a workload owns at one moment.
-pub struct OwnedTask {
+pub struct Owned {
     pub pods: Vec<OwnedPod>,
     /// What would replace the pods: the workload, or the ReplicaSets that it left.
     pub targets: Vec<ScaleTarget>,
@@ -79,7 +79,7 @@ impl<'a> Ownership<'a> {
         self.scale.as_ref()?.spec.as_ref()?.replicas
     }
 
-    pub async fn owned(&mut self) -> Result<OwnedTask> {
+    pub async fn owned(&mut self) -> Result<Owned> {
         let session = self.session;
         let sets = list(&session.api::<ReplicaSet>(), ListParams::default()).await;
         let sets = sets.map_err(session.failed("list ReplicaSets"))?;
@@ -101,7 +101,7 @@ impl<'a> Ownership<'a> {
                 && set.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0))
         };
         let growing: Vec<_> = own_sets.into_iter().filter(wants_pods).collect();
-        Ok(OwnedTask {
+        Ok(Owned {
             pods: pods
                 .iter()
                 .filter(|pod| self.owns_pod(pod, &sets))
@@ -173,11 +173,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// The pods behind the Activation's Service that will go on running, as far as can be seen.
-    pub async fn unowned_pods(
-        &self,
-        activation: &StoredActivation,
-        owned: &OwnedTask,
-    ) -> Vec<String> {
+    pub async fn unowned_pods(&self, activation: &StoredActivation, owned: &Owned) -> Vec<String> {
         let selected = async {
             let name = &activation.declared.as_ref().ok()?.service;
             let service = call(self.session.api::<Service>().get(name)).await.ok()?;

@@ -24,11 +24,13 @@ pub struct Members {
     pub fault: Option<Fault>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub workload: Arc<Workload>,
     /// The Service that selects it, an entry if there is one.
     pub service: Option<(Name, Role)>,
+    /// The Activations of the dependencies that select it.
+    pub dependencies: Vec<Name>,
     /// When each of its pods is killed, if it is stopping.
     pub pods: Vec<Option<Timestamp>>,
 }
@@ -83,12 +85,19 @@ impl Members {
 
         let member = |workload: &Arc<Workload>| {
             let selecting = services.iter().filter(|(it, _)| workload.is_selected_by(it));
+            let is_its_dependency = |it: &&MemberService| {
+                it.role == Role::Dependency
+                    && selecting.clone().any(|(service, _)| service.metadata.name == it.name)
+            };
+            let dependencies = members.services.iter().filter(is_its_dependency);
+            let dependencies = dependencies.map(|it| it.activation.clone()).collect();
             let service = selecting
                 .min_by_key(|(it, role)| (*role != Role::Entry, it.view.blocker.is_some()));
             let pods = scope.objects.pods.iter().filter(|it| workload.runs(it));
             Member {
                 workload: workload.clone(),
                 service: service.map(|(it, role)| (it.metadata.name.clone(), *role)),
+                dependencies,
                 pods: pods.map(|it| it.killed_at).collect(),
             }
         };

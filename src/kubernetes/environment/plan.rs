@@ -2,8 +2,6 @@
 //!
 //! Each step follows from what is observed, so a new leader goes on wherever the last one stopped.
 
-use std::sync::Arc;
-
 use jiff::{SignedDuration, Timestamp};
 
 use super::members::{Member, Members};
@@ -17,8 +15,8 @@ const KILL_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 pub enum Step {
     /// Wake it, for this cause.
     Wake(String),
-    /// Write zero to these workloads, unless they have changed.
-    Stop(Vec<Arc<Workload>>),
+    /// Write zero to these members once no caller goes past wakegate, unless they have changed.
+    Stop(Vec<Member>),
     /// Give back these counts where the workload is at zero, and then store this record.
     Update { restore: Vec<Count>, record: Record },
 }
@@ -80,7 +78,7 @@ impl Observed<'_> {
         let all = &self.members.workloads;
         let stage = all.iter().filter(|it| !has_stopped(it)).map(Member::stage).min()?;
         let due = all.iter().filter(|it| it.workload.replicas > 0 && it.stage() == stage);
-        let due: Vec<_> = due.map(|it| it.workload.clone()).collect();
+        let due: Vec<_> = due.cloned().collect();
         (!due.is_empty()).then_some(Step::Stop(due))
     }
 

@@ -1,6 +1,6 @@
 //! Makes the leader's writes for one Environment: its Activations, its record and its members' counts.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,16 +9,16 @@ use tokio::sync::Notify;
 
 use super::activations::Write;
 use super::counts;
-use super::members::Members;
+use super::members::{Member, Members};
 use super::plan::{Observed, Step};
 use super::record::{Record, StoredRecord};
 use crate::clock;
-use crate::control::{CallError, EventReason, StatusSink};
+use crate::control::{CallError, Control, EventReason, StatusSink};
 use crate::kubernetes::client::CALL_TIMEOUT;
 use crate::kubernetes::crd::Kind;
 use crate::kubernetes::queue::{Reconciler, Requeue, Retry};
 use crate::kubernetes::status::StatusWriter;
-use crate::model::{Backoff, Moment};
+use crate::model::{Backoff, Moment, ServiceId};
 
 /// The time that the watches get to show a write.
 const SPACING: Duration = Duration::from_millis(250);
@@ -29,6 +29,8 @@ const RECOVERY: Duration = Duration::from_secs(60);
 
 pub struct EnvironmentReconciler {
     pub status: Arc<StatusWriter>,
+    /// Weak, since it owns the group's controller, which owns this.
+    control: Weak<Control>,
     state: Mutex<State>,
     changed: Notify,
     /// Held while the record or the counts are written, so that this replica does not race itself.
@@ -71,9 +73,9 @@ impl State {
 }
 
 impl EnvironmentReconciler {
-    pub fn new(status: Arc<StatusWriter>) -> Arc<Self> {
+    pub fn new(status: Arc<StatusWriter>, control: &Arc<Control>) -> Arc<Self> {
         let (state, changed, writing) = Default::default();
-        Arc::new(Self { status, state, changed, writing })
+        Arc::new(Self { status, control: Arc::downgrade(control), state, changed, writing })
     }
 
     pub fn state(&self) -> State {
@@ -91,6 +93,16 @@ impl EnvironmentReconciler {
         self.status.record(EventReason::Waking, &message);
     }
 
+    /// Has wakegate enter the path of the member's dependencies, and tells whether it may stop now.
+    fn prepare_to_stop(&self, member: &Member) -> bool {
+        let Some(control) = self.control.upgrade() else { return false };
+        let controllers = member.dependencies.iter().filter_map(|name| {
+            control.controller(&ServiceId { name: name.clone(), ..self.status.id.clone() })
+        });
+        // Not `all`, which would start their switches one after the other.
+        controllers.filter(|it| !it.prepare_to_stop()).count() == 0
+    }
+
     async fn take_step(&self) -> Result<(), CallError> {
         let _writing = self.writing.lock().await;
         let (state, StatusWriter { install, id, .. }) = (self.state(), &*self.status);
@@ -100,7 +112,13 @@ impl EnvironmentReconciler {
             self.report_wake("the record of its sleep was deleted");
             return Ok(());
         }
-        let Some((step, stored)) = state.next_step().zip(state.record) else { return Ok(()) };
+        let Some((mut step, stored)) = state.next_step().zip(state.record) else { return Ok(()) };
+        if let Step::Stop(members) = &mut step {
+            members.retain(|it| self.prepare_to_stop(it));
+            if members.is_empty() {
+                return Ok(());
+            }
+        }
         // Any replica may have woken it or put it to sleep, and the watch may not show that yet.
         if StoredRecord::read(cluster, id).await?.as_ref() != Some(&stored) {
             return Ok(());
@@ -110,11 +128,10 @@ impl EnvironmentReconciler {
                 stored.replace(cluster, &stored.record.awake()).await?;
                 self.report_wake(&cause);
             }
-            Step::Stop(workloads) => {
-                counts::all(
-                    workloads.iter().map(|it| counts::stop(cluster, &id.namespace, it)).collect(),
-                )
-                .await?;
+            Step::Stop(members) => {
+                let stops =
+                    members.iter().map(|it| counts::stop(cluster, &id.namespace, &it.workload));
+                counts::all(stops.collect()).await?;
             }
             Step::Update { restore, record } => {
                 counts::restore(cluster, &id.namespace, &restore).await?;

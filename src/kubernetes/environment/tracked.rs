@@ -44,9 +44,9 @@ pub struct Inputs<'a> {
 }
 
 impl Tracked {
-    pub fn new(stored: &StoredEnvironment, install: &Arc<Install>, control: &Control) -> Self {
+    pub fn new(stored: &StoredEnvironment, install: &Arc<Install>, control: &Arc<Control>) -> Self {
         let status = StatusWriter::new(install.clone(), stored);
-        let reconciler = EnvironmentReconciler::new(status.clone());
+        let reconciler = EnvironmentReconciler::new(status.clone(), control);
         let running = reconciler.clone();
         let _task = control.tasks().spawn_owned("environment", async move {
             let status = &*running.status;

@@ -17,6 +17,9 @@ async fn dependencies_stop_last_and_a_request_through_any_replica_brings_every_c
     throughout(secs(3), "the worker has its database", async || db.replicas() == 1).await;
     assert_eq!(db.destinations(), [data.host.address]);
     worker.ends(&job);
+    let is_diverted = async || !db.destinations().contains(&data.host.address);
+    eventually("the database's callers go to wakegate", is_diverted).await;
+    throughout(secs(2), "the nodes get time to learn that", async || db.replicas() == 1).await;
     preview.reaches(Preview::ASLEEP).await;
     db.ends(&data);
     preview.edit(json!({"idleAfter": "1h"}));
