@@ -286,6 +286,11 @@ impl Service {
         self.last_held.get()
     }
 
+    /// Counts as a request that waited and left, and so as a reason to wake.
+    pub fn note_demand(&self) {
+        self.last_held.set(clock::now());
+    }
+
     /// Resolves when a request has to wait, later than this call. A burst may be told of only once.
     pub fn next_waiter(&self) -> impl Future<Output = ()> {
         self.demand.notified()

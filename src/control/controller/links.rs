@@ -39,8 +39,13 @@ impl ServiceController {
             group::inherit(spec, view.as_deref());
             let is_asleep = view.as_ref().is_some_and(|it| it.phase == Some(Phase::Asleep));
             endpoints.is_withheld = is_asleep && spec.group.is_some();
-            if group.as_ref().map(|it| it.phase) != view.as_ref().map(|it| it.phase) {
+            let former = group.as_ref().and_then(|it| it.phase);
+            if former != view.as_ref().and_then(|it| it.phase) {
                 path.stop_ordered_at = None;
+            }
+            // A new replica may have served from a pod that still runs, before it learned of the sleep.
+            if endpoints.is_withheld && former.is_none() && self.service.arrivals() > 0 {
+                self.service.note_demand();
             }
             if view.is_none() {
                 endpoints.set_slept_at(None);

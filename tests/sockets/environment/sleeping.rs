@@ -118,13 +118,21 @@ async fn an_entry_whose_pods_keep_running_still_wakes_the_rest() {
     );
     let page = Pod::listening();
     preview.web.runs(&page);
-    let [_leader] = preview.api.replicas().await;
-    preview.annotate("sleep", Some("now"));
-    preview.reaches(([2, 0, 0], true)).await;
+    let [leader] = preview.api.replicas().await;
+    let sleep = async |token| {
+        preview.annotate("sleep", Some(token));
+        preview.reaches(([2, 0, 0], true)).await;
+    };
+    sleep("first").await;
+    Call::new(preview.web.through(&leader).await, "GET", "/").await.assert_from(&page);
+    preview.reaches(Preview::AWAKE).await;
 
-    // This one has not seen the sleep happen.
+    // This one serves before it knows of the sleep.
+    sleep("second").await;
+    preview.api.inject(Verb::List, "environments", Fault::Hang);
     let late = preview.api.replica().await;
     Call::new(preview.web.through(&late).await, "GET", "/").await.assert_from(&page);
+    preview.api.heal();
     preview.reaches(Preview::AWAKE).await;
 }
 
