@@ -44,8 +44,10 @@ pub enum Failure {
     Unsent,
     #[error("wakegate answered upstream-failed")]
     UpstreamFailed,
-    #[error("the connection or the stream broke off: {0}")]
+    #[error("the connection or the stream broke before a response began: {0}")]
     Broken(String),
+    #[error("the response broke off: {0}")]
+    Cut(String),
     /// Any other error of wakegate's too.
     #[error("a wrong answer came: {0}")]
     Wrong(String),
@@ -72,31 +74,31 @@ pub async fn exchange(connection: &mut Connection, kind: Kind, id: u64) -> Resul
     let (mut request, expected) = request(kind, id);
     request.headers_mut().insert(wire::REQUEST_ID, id.into());
     let (head, body) = connection.send(request).await.map_err(classify)?.into_parts();
-    let body = body.collect().await.map_err(|error| Failure::Broken(describe(error)))?;
+    let body = body.collect().await.map_err(|error| Failure::Cut(describe(error)))?;
     check_head(head.status == StatusCode::OK, &head.headers, id)?;
     let grpc_status = body.trailers().and_then(|trailers| trailers.get("grpc-status"));
     if kind.protocol() == Protocol::H2c && grpc_status.is_none_or(|status| status != "0") {
-        return Err(Failure::Broken(describe(body.trailers())));
+        return Err(Failure::Cut(describe(body.trailers())));
     }
     let body = body.to_bytes();
     if body == expected { Ok(()) } else { Err(Failure::Wrong(describe(body))) }
 }
 
 pub async fn exchange_messages(stream: impl Transport, id: u64) -> Result<(), Failure> {
-    let broken = |error| Failure::Broken(describe(error));
+    let cut = |error| Failure::Cut(describe(error));
     let mut request = format!("ws://{HOST}/websocket").into_client_request().unwrap();
     request.headers_mut().insert(wire::REQUEST_ID, id.into());
     let (mut socket, response) = match tokio_tungstenite::client_async(request, stream).await {
         Err(tungstenite::Error::Http(answer)) => return check_head(false, answer.headers(), id),
-        upgraded => upgraded.map_err(broken)?,
+        upgraded => upgraded.map_err(|error| Failure::Broken(describe(error)))?,
     };
     check_head(true, response.headers(), id)?;
     let words = (0..MESSAGES).map(|number| Message::text(format!("{id} {number}")));
     for message in words.chain([Message::Close(None)]) {
         tokio::time::sleep(PAUSE).await;
-        socket.send(message.clone()).await.map_err(broken)?;
+        socket.send(message.clone()).await.map_err(cut)?;
         let echo = socket.next().await.unwrap_or(Err(tungstenite::Error::ConnectionClosed));
-        match echo.map_err(broken)? {
+        match echo.map_err(cut)? {
             echo if echo == message => {}
             other => return Err(Failure::Wrong(describe(other))),
         }

@@ -84,7 +84,7 @@ const PATTERNS: &[Pattern] = &[
 
 const BURST_SECONDS: Range<u64> = 15..25;
 /// The seconds between the bursts of a service's callers. They end before, during or after its sleep.
-const PAUSES: [(Role, Range<u64>); 2] = [(Bypassed, 5..120), (Entry, 5..45)];
+const PAUSES: [(Role, Range<u64>); 2] = [(Bypassed, 5..120), (Entry, 5..60)];
 
 pub struct Callers {
     callers: JoinSet<Caller>,
@@ -97,9 +97,11 @@ struct Caller {
     node: &'static Node,
     rng: Rng,
     connection: ConnectionId,
+    dialed_at: SystemTime,
     kept: Option<(Protocol, Connection)>,
     calls: Vec<Call>,
     failed_dials: Vec<FailedDial>,
+    resends: usize,
 }
 
 impl Callers {
@@ -118,9 +120,20 @@ impl Callers {
             let target = |role: &Role| (*role, services[*role as usize].target.clone());
             let targets = pattern.services.iter().map(target).collect();
             let is_on = switches[pattern.services[0] as usize].clone();
-            let (rng, connection) = (rng.fork(), ConnectionId::next());
-            let (calls, failed_dials) = Default::default();
-            let caller = Caller { pattern, node, rng, connection, kept: None, calls, failed_dials };
+            let (rng, connection, dialed_at) =
+                (rng.fork(), ConnectionId::next(), SystemTime::now());
+            let (kept, calls, failed_dials, resends) = Default::default();
+            let caller = Caller {
+                pattern,
+                node,
+                rng,
+                connection,
+                dialed_at,
+                kept,
+                calls,
+                failed_dials,
+                resends,
+            };
             callers.spawn(caller.run(targets, is_on, stop.clone()));
         }
         Self { callers, stop, _bursts: bursts }
@@ -132,6 +145,7 @@ impl Callers {
         for caller in self.callers.join_all().await {
             record.calls.extend(caller.calls);
             record.failed_dials.extend(caller.failed_dials);
+            record.resends += caller.resends;
         }
     }
 }
@@ -178,8 +192,9 @@ impl Caller {
         if self.rng.u32(..self.pattern.reuse) == 0 {
             self.kept = None;
         }
-        let (connection, open) = (self.connection, began..SystemTime::now());
-        self.calls.push(Call { id, service, kind, connection, open, outcome });
+        let (connection, dialed_at, open) =
+            (self.connection, self.dialed_at, began..SystemTime::now());
+        self.calls.push(Call { id, service, kind, connection, dialed_at, open, outcome });
     }
 
     async fn send(
@@ -205,7 +220,7 @@ impl Caller {
                 }
             };
             match call::exchange(&mut connection, kind, id).await {
-                Err(Failure::Unsent) => {}
+                Err(Failure::Unsent) => self.resends += 1,
                 outcome => {
                     self.kept = outcome.is_ok().then_some((protocol, connection));
                     return outcome;
@@ -223,8 +238,8 @@ impl Caller {
         protocol: Protocol,
     ) -> Box<dyn Transport> {
         loop {
-            self.connection = ConnectionId::next();
             let began = SystemTime::now();
+            (self.connection, self.dialed_at) = (ConnectionId::next(), began);
             let cause = match connect(self.connection, self.node, target, protocol).await {
                 Ok(stream) => return stream,
                 Err(error) => describe(error),

@@ -139,11 +139,12 @@ impl FaultInjector {
         let process = process_of(&self.release.namespace, &replica.name).await;
         let began = SystemTime::now();
         process.kill().await;
+        let death = began..SystemTime::now();
         until_ready(&replica).await;
-        let span = began..SystemTime::now();
+        let replaced_at = SystemTime::now();
         self.until_recovered().await;
         self.replace(&replica).await;
-        Kill { victim: Victim::Replica, ip: replica.ip, span }
+        Kill { victim: Victim::Replica, ip: replica.ip, death, was_silent: false, replaced_at }
     }
 
     /// For longer than a failover takes.
@@ -173,6 +174,7 @@ impl FaultInjector {
         self.node.kill_containers().await;
         join_all(self.services.iter().zip(&pods).map(|(service, pods)| service.until_gone(pods)))
             .await;
+        let death = began..SystemTime::now();
         sleep(Duration::from_secs(rng.u64(15..25))).await;
         self.node.reconnect().await;
         join_all(replicas.iter().map(until_ready)).await;
@@ -180,8 +182,14 @@ impl FaultInjector {
         // The lagging node has then heard of all that the kubelet had to report.
         sleep(LAG).await;
 
-        let span = began..SystemTime::now();
-        let kill = |victim, ip: IpAddr| Kill { victim, ip, span: span.clone() };
+        let replaced_at = SystemTime::now();
+        let kill = |victim, ip: IpAddr| Kill {
+            victim,
+            ip,
+            death: death.clone(),
+            was_silent: true,
+            replaced_at,
+        };
         let mut kills: Vec<_> =
             pods.iter().flatten().map(|it| kill(Victim::Pod(it.id), it.ip)).collect();
         for replica in &replicas {
@@ -268,7 +276,15 @@ impl ChosenPod {
     async fn kill(self) -> Kill {
         let (began, Running { id, ip, .. }) = (SystemTime::now(), self.running);
         self.process.kill().await;
-        Kill { victim: Victim::Pod(id), ip, span: began..SystemTime::now() }
+        // No caller dials such a pod.
+        let replaced_at = SystemTime::now();
+        Kill {
+            victim: Victim::Pod(id),
+            ip,
+            death: began..replaced_at,
+            was_silent: false,
+            replaced_at,
+        }
     }
 
     /// The kubelet leaves the process two seconds after its SIGTERM, which is time enough.

@@ -26,8 +26,8 @@ use self::workloads::{Role, Service};
 use crate::harness::{from_run_script, measured};
 use crate::install::in_place::support::destinations::Destinations;
 
-/// Twenty-five minutes make five million.
-const REQUESTS_PER_MINUTE: u32 = 200_000;
+/// Twenty minutes make five million.
+const REQUESTS_PER_MINUTE: u32 = 250_000;
 
 #[tokio::test]
 async fn every_request_is_accounted_for() {
@@ -66,7 +66,8 @@ async fn every_request_is_accounted_for() {
     usage::print(unused, &rests);
     assert!(verdict.violations.is_empty(), "{}", report::violations(&verdict.violations));
     for role in Role::ALL {
-        let Coverage { calls, direct, .. } = Coverage::of(&soak.record, role);
+        let Coverage { calls, direct, pods } = Coverage::of(&soak.record, role);
+        assert!(pods > rests.len() / 2, "{role:?} hardly slept: it had {pods} processes");
         assert!(direct < calls, "wakegate was never in the path of {role:?}");
         assert_eq!(direct > 0, role.may_be_direct(), "{direct} calls to {role:?} were direct");
     }

@@ -19,6 +19,8 @@ pub type Span = Range<SystemTime>;
 pub struct Record {
     pub calls: Vec<Call>,
     pub failed_dials: Vec<FailedDial>,
+    /// How often a call was sent again because its protocol said that it had not been taken.
+    pub resends: usize,
     pub pods: Vec<PodRecord>,
     /// The replica or pod that kube-proxy chose for each connection.
     pub destinations: HashMap<ConnectionId, IpAddr>,
@@ -33,6 +35,7 @@ pub struct Call {
     pub kind: Kind,
     /// Of the last connection that it was tried on.
     pub connection: ConnectionId,
+    pub dialed_at: SystemTime,
     pub open: Span,
     pub outcome: Result<(), Failure>,
 }
@@ -64,8 +67,12 @@ pub struct PodRecord {
 pub struct Kill {
     pub victim: Victim,
     pub ip: IpAddr,
-    /// Until callers could know that it had died, or a new process served in its place.
-    pub span: Span,
+    /// From the fault's start until the process was gone.
+    pub death: Span,
+    /// No packet told its peers.
+    pub was_silent: bool,
+    /// Until then, its address may refuse connections.
+    pub replaced_at: SystemTime,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,10 +82,6 @@ pub enum Victim {
 }
 
 impl Record {
-    pub fn kills_during(&self, span: &Span) -> impl Iterator<Item = &Kill> {
-        self.kills.iter().filter(move |kill| overlap(&kill.span, span))
-    }
-
     /// Whether the call's connection led to one of its service's pods, past wakegate.
     pub fn was_direct(&self, call: &Call) -> bool {
         let destination = self.destinations.get(&call.connection);
@@ -102,7 +105,7 @@ impl fmt::Display for FailedDial {
 
 impl fmt::Display for Kill {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "killed {:?} at {} {}", self.victim, self.ip, show(&self.span))
+        write!(f, "killed {:?} at {} {}", self.victim, self.ip, show(&self.death))
     }
 }
 

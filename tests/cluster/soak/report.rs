@@ -18,8 +18,9 @@ pub fn print(record: &Record, verdict: &Verdict) {
     }
     measured(format!("{} requests: {kinds:?}", record.calls.len()));
     let failed = record.calls.iter().filter(|call| call.outcome.is_err()).count();
-    measured(format!("{failed} failed; unavoidable: {:?}", verdict.unavoidable));
+    measured(format!("{failed} failed: {:?}", verdict.causes));
     measured(format!("{} dials failed and were made again", record.failed_dials.len()));
+    measured(format!("{} requests were not taken, and were sent again", record.resends));
     measured(format!("{} idempotent requests were executed again", verdict.repeated));
     for role in Role::ALL {
         let Coverage { calls, direct, pods } = Coverage::of(record, role);

@@ -120,7 +120,7 @@ impl Role {
     fn object(self, class: &str) -> Option<Value> {
         let mut spec = match self {
             Self::Busy | Self::Intermittent => json!({"front": self.front()}),
-            Self::Limited => json!({"concurrency": 3}),
+            Self::Limited => json!({"concurrency": 3, "bypass": {"mode": "never"}}),
             Self::Secure => json!({"hosts": [HOST], "port": "grpc"}),
             Self::Bypassed => json!({}),
             Self::Entry => {

@@ -1,30 +1,38 @@
 //! Accounts for every call of a soak.
 //!
-//! A failure is unavoidable only if the call was in a process that got SIGKILL. Failing at about
-//! that time is not enough: it must have failed in the way that this causes, and been in no other.
+//! A failure is unavoidable only if the call was in a process that got SIGKILL, or on a connection
+//! to it. Failing at about that time is not enough: it must have failed in the way that this causes,
+//! and been in no other.
 
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use super::call::Failure;
-use super::record::{Call, FailedDial, Kill, PodId, Record, Victim};
+use super::record::{Call, FailedDial, Kill, PodId, Record, Victim, overlap};
+use super::workloads::Role;
+use crate::harness::workload::Protocol;
 
 /// wakegate's limit for a request that it may repeat.
 const MAX_TRIES: usize = 3;
+/// How long wakegate may reuse an HTTP/1 connection for a call that it cannot repeat.
+const HTTP1_REUSE: Duration = Duration::from_secs(1);
+/// How long it may take a silent HTTP/2 connection for live: 10 s idle, and 10 s after a write.
+const HTTP2_SILENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     InKilledReplica,
-    /// The pod had begun to execute it.
-    BegunByKilledPod,
-    /// It was written to a connection of the pod, which died without reading it.
-    WrittenToKilledPod,
+    InKilledPod,
+    /// It began after a silent death, and was written to a connection from before that.
+    SentToDeadReplica,
+    SentToDeadPod,
 }
 
 #[derive(Default)]
 pub struct Verdict {
-    pub unavoidable: BTreeMap<Cause, usize>,
+    pub causes: BTreeMap<Cause, usize>,
     /// Idempotent calls that more than one pod began.
     pub repeated: usize,
     pub violations: Vec<String>,
@@ -43,7 +51,7 @@ pub fn audit(record: &Record) -> Verdict {
         verdict.repeated += usize::from(call.kind.is_idempotent() && pods.len() > 1);
         match judge(record, call, &pods) {
             Ok(None) => {}
-            Ok(Some(cause)) => *verdict.unavoidable.entry(cause).or_default() += 1,
+            Ok(Some(cause)) => *verdict.causes.entry(cause).or_default() += 1,
             Err(violation) => {
                 let via = record.destinations.get(&call.connection);
                 verdict.violations.push(format!("{violation}: {call} via {via:?} in {pods:?}"));
@@ -70,35 +78,54 @@ fn judge(record: &Record, call: &Call, pods: &[PodId]) -> Result<Option<Cause>, 
     let Err(failure) = &call.outcome else {
         return if pods.is_empty() { Err("answered but never executed") } else { Ok(None) };
     };
+    let destination = record.destinations.get(&call.connection);
     let cause = |kill: &Kill| {
-        let went_there = record.destinations.get(&call.connection) == Some(&kill.ip);
+        let went_there = destination == Some(&kill.ip) && call.dialed_at <= kill.death.end;
+        let broke = matches!(failure, Failure::Broken(_) | Failure::Cut(_));
+        let was_open = call.open.start <= kill.death.end;
         let Victim::Pod(victim) = kill.victim else {
-            let was_in = went_there && matches!(failure, Failure::Broken(_));
-            return was_in.then_some(Cause::InKilledReplica);
+            let cause = if was_open { Cause::InKilledReplica } else { Cause::SentToDeadReplica };
+            return (went_there && broke).then_some(cause);
         };
-        let had_begun = pods.contains(&victim);
-        let was_in = match failure {
-            Failure::Broken(_) => had_begun || went_there,
+        let has_begun = !pods.is_empty();
+        let was_lost_there = match failure {
+            _ if went_there => broke,
+            Failure::Cut(_) => has_begun,
+            _ if call.kind.is_idempotent() => false,
+            Failure::Broken(_) => has_begun,
             // An unread call is on no pod's record, so the evidence names only the service.
-            Failure::UpstreamFailed if !call.kind.is_idempotent() => {
-                had_begun || (pods.is_empty() && victim.service == call.service)
+            Failure::UpstreamFailed => {
+                call.open.start <= kill.death.end + unnoticed_for(kill, call)
             }
             _ => false,
         };
-        was_in.then_some(if had_begun {
-            Cause::BegunByKilledPod
-        } else {
-            Cause::WrittenToKilledPod
-        })
+        let is_its_call = victim.service == call.service && pods.iter().all(|pod| *pod == victim);
+        let cause = if was_open { Cause::InKilledPod } else { Cause::SentToDeadPod };
+        (is_its_call && was_lost_there).then_some(cause)
     };
-    record.kills_during(&call.open).filter_map(cause).min().map(Some).ok_or("lost")
+    let could_be_hit = |kill: &&Kill| {
+        kill.death.start <= call.open.end && (kill.was_silent || call.open.start <= kill.death.end)
+    };
+    record.kills.iter().filter(could_be_hit).filter_map(cause).min().map(Some).ok_or("lost")
+}
+
+/// How long after a pod's death wakegate may still write this call to it.
+fn unnoticed_for(kill: &Kill, call: &Call) -> Duration {
+    match kill.was_silent {
+        false => Duration::ZERO,
+        true if call.kind.protocol() == Protocol::H2c || call.service == Role::Secure => {
+            HTTP2_SILENCE
+        }
+        true => HTTP1_REUSE,
+    }
 }
 
 fn met_a_killed_process(record: &Record, dial: &FailedDial) -> bool {
     let destination = record.destinations.get(&dial.connection);
     // kube-proxy leaves the address as it is for a Service whose last pod has died.
     let had_no_endpoint = destination == Some(&dial.address) && dial.service.may_be_direct();
-    record.kills_during(&dial.open).any(|kill| {
+    let was_dead = |kill: &&Kill| overlap(&(kill.death.start..kill.replaced_at), &dial.open);
+    record.kills.iter().filter(was_dead).any(|kill| {
         let was_own_pod = matches!(kill.victim, Victim::Pod(pod) if pod.service == dial.service);
         destination == Some(&kill.ip) || (had_no_endpoint && was_own_pod)
     })

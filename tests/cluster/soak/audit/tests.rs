@@ -20,16 +20,27 @@ const LOST: Result<Option<Cause>, &str> = Err("lost");
 /// One call or dial, which is open from second 10 to second 20.
 struct Case(Record);
 
+fn at(second: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(second)
+}
+
 fn seconds(start: u64, end: u64) -> Span {
-    let at = |second| SystemTime::UNIX_EPOCH + Duration::from_secs(second);
     at(start)..at(end)
 }
 
 impl Case {
-    /// A call whose connection leads to `DESTINATION`.
+    /// A call whose connection was made to `DESTINATION` in second 2.
     fn new(kind: Kind, outcome: Result<(), Failure>, executed_by: &[PodId]) -> Self {
         let (connection, open) = (ConnectionId::next(), seconds(10, 20));
-        let call = Call { id: 7, service: Role::Bypassed, kind, connection, open, outcome };
+        let call = Call {
+            id: 7,
+            service: Role::Bypassed,
+            kind,
+            connection,
+            dialed_at: at(2),
+            open,
+            outcome,
+        };
         let record = |id: &PodId| PodRecord { id: *id, ip: ELSEWHERE, executed: vec![call.id] };
         let pods = executed_by.iter().map(record).collect();
         let destinations = [(connection, DESTINATION)].into();
@@ -54,8 +65,18 @@ impl Case {
         })
     }
 
-    fn kill(mut self, victim: Victim, ip: IpAddr, span: Span) -> Self {
-        self.0.kills.push(Kill { victim, ip, span });
+    fn cut(kind: Kind, executed_by: &[PodId]) -> Self {
+        Self::new(kind, Err(Failure::Cut("reset".into())), executed_by)
+    }
+
+    fn kill(mut self, victim: Victim, ip: IpAddr, death: Span) -> Self {
+        self.0.kills.push(Kill { victim, ip, replaced_at: death.end, death, was_silent: false });
+        self
+    }
+
+    fn kill_silently(mut self, victim: Victim, ip: IpAddr, second: u64) -> Self {
+        self = self.kill(victim, ip, seconds(second, second));
+        self.0.kills[0].was_silent = true;
         self
     }
 
@@ -69,7 +90,7 @@ impl Case {
         let verdict = audit(&self.0);
         let violation =
             verdict.violations.first().map(|violation| violation.split(':').next().unwrap());
-        assert_eq!(violation.map_or(Ok(verdict.unavoidable.into_keys().next()), Err), expected);
+        assert_eq!(violation.map_or(Ok(verdict.causes.into_keys().next()), Err), expected);
     }
 }
 
@@ -102,18 +123,18 @@ fn a_killed_replica_explains_only_connections_that_went_to_it_while_it_was_dead(
 
 #[test]
 fn a_killed_pod_explains_only_what_it_had_and_could_not_be_repeated() {
-    let (begun, written) = (Ok(Some(Cause::BegunByKilledPod)), Ok(Some(Cause::WrittenToKilledPod)));
-    Case::bad_gateway(Kind::Post, &[VICTIM]).kill_pod(VICTIM).is(begun);
-    Case::broken(Kind::WebSocket, &[VICTIM]).kill_pod(VICTIM).is(begun);
-    Case::bad_gateway(Kind::Grpc, &[]).kill_pod(VICTIM).is(written);
-    Case::broken(Kind::Get, &[])
-        .kill(Victim::Pod(VICTIM), DESTINATION, seconds(11, 12))
-        .is(written);
+    let in_it = Ok(Some(Cause::InKilledPod));
+    Case::bad_gateway(Kind::Post, &[VICTIM]).kill_pod(VICTIM).is(in_it);
+    Case::cut(Kind::WebSocket, &[VICTIM]).kill_pod(VICTIM).is(in_it);
+    Case::bad_gateway(Kind::Grpc, &[]).kill_pod(VICTIM).is(in_it);
+    Case::broken(Kind::Get, &[]).kill(Victim::Pod(VICTIM), DESTINATION, seconds(11, 12)).is(in_it);
 
     for case in [
+        Case::broken(Kind::Get, &[VICTIM]),
+        Case::cut(Kind::Get, &[VICTIM, HEALTHY]),
         Case::bad_gateway(Kind::Get, &[VICTIM]),
         Case::bad_gateway(Kind::Post, &[HEALTHY]),
-        Case::broken(Kind::WebSocket, &[HEALTHY]),
+        Case::cut(Kind::WebSocket, &[HEALTHY]),
         Case::broken(Kind::Post, &[]),
         Case::new(Kind::Post, Err(Failure::Unanswered), &[VICTIM]),
         Case::new(Kind::Post, Err(Failure::Wrong("503".into())), &[VICTIM]),
@@ -124,6 +145,24 @@ fn a_killed_pod_explains_only_what_it_had_and_could_not_be_repeated() {
     Case::bad_gateway(Kind::Post, &[]).kill_pod(FOREIGN).is(LOST);
     let earlier = seconds(8, 9);
     Case::bad_gateway(Kind::Post, &[VICTIM]).kill(Victim::Pod(VICTIM), ELSEWHERE, earlier).is(LOST);
+}
+
+#[test]
+fn a_silent_death_explains_a_later_call_only_on_a_connection_from_before_it() {
+    let broken =
+        |second| Case::broken(Kind::Get, &[]).kill_silently(Victim::Replica, DESTINATION, second);
+    broken(3).is(Ok(Some(Cause::SentToDeadReplica)));
+    broken(1).is(LOST);
+
+    let failed = |kind, second| {
+        Case::bad_gateway(kind, &[]).kill_silently(Victim::Pod(VICTIM), ELSEWHERE, second)
+    };
+    failed(Kind::Post, 9).is(Ok(Some(Cause::SentToDeadPod)));
+    failed(Kind::Grpc, 3).is(Ok(Some(Cause::SentToDeadPod)));
+    failed(Kind::Post, 8).is(LOST);
+    let mut late = failed(Kind::Grpc, 3);
+    late.0.calls[0].open = seconds(24, 30);
+    late.is(LOST);
 }
 
 #[test]
