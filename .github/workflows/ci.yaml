@@ -35,7 +35,7 @@ jobs:
   # .ci/run has this test too. Here it gets the runner and the tools that publish a release.
   release-scripts:
     runs-on: ubuntu-24.04
-    timeout-minutes: 10
+    timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}

@@ -1,5 +1,6 @@
 //! What the loops in `path` have found, for each other and for the scaler to read.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,8 +23,8 @@ pub struct PathState {
     pub has_read: bool,
     /// Why the last reading failed, and since when they have.
     pub failure: Option<(Unreadable, Moment)>,
-    /// Since when its group has waited to stop its pods. It ends with the group's phase.
-    pub stop_ordered_at: Option<Moment>,
+    /// From its group's first order to stop its pods to the latest. It ends with the group's phase.
+    pub stop_ordered: Option<Range<Moment>>,
 }
 
 impl PathState {

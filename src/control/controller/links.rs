@@ -14,6 +14,8 @@ use crate::scaling::CompanionUsage;
 
 /// How long a stop waits for a switch, which a tool that puts the selector back can keep from ending.
 const DIVERT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A longer gap between two orders restarts that wait, as the API or the lead was lost in between.
+const MAX_ORDER_GAP: Duration = Duration::from_secs(5);
 
 impl ServiceController {
     pub fn is_group(&self) -> bool {
@@ -35,23 +37,24 @@ impl ServiceController {
         if self.state.lock().group.as_ref().map(Arc::as_ptr) == view.as_ref().map(Arc::as_ptr) {
             return;
         }
+        let phase = view.as_ref().and_then(|it| it.phase);
+        let former = self.state.lock().group.as_ref().and_then(|it| it.phase);
         self.update(|State { spec, endpoints, group, path, .. }, _| {
             group::inherit(spec, view.as_deref());
-            let is_asleep = view.as_ref().is_some_and(|it| it.phase == Some(Phase::Asleep));
-            endpoints.is_withheld = is_asleep && spec.group.is_some();
-            let former = group.as_ref().and_then(|it| it.phase);
-            if former != view.as_ref().and_then(|it| it.phase) {
-                path.stop_ordered_at = None;
-            }
-            // A new replica may have served from a pod that still runs, before it learned of the sleep.
-            if endpoints.is_withheld && former.is_none() && self.service.arrivals() > 0 {
-                self.service.note_demand();
-            }
+            endpoints.is_withheld = phase == Some(Phase::Asleep) && spec.group.is_some();
+            path.stop_ordered.take_if(|_| phase != former);
             if view.is_none() {
                 endpoints.set_slept_at(None);
             }
             *group = view;
         });
+        let (arrivals, mut state) = (self.service.arrivals(), self.state.lock());
+        if former.is_some() {
+            state.arrivals_in_group = arrivals;
+        } else if state.endpoints.is_withheld && arrivals > state.arrivals_in_group {
+            // A new replica has served from a pod that still runs, before it learned of the sleep.
+            self.service.note_demand();
+        }
     }
 
     /// Has wakegate enter the path of a group's dependency, and tells whether its pods may stop now.
@@ -60,11 +63,17 @@ impl ServiceController {
     /// is gone.
     pub fn prepare_to_stop(&self) -> bool {
         let (now, State { spec, endpoints, path, .. }) = (clock::now(), &mut *self.state.lock());
-        let ordered_at = *path.stop_ordered_at.get_or_insert_with(|| {
+        let former = path.stop_ordered.take().filter(|it| now < it.end + MAX_ORDER_GAP);
+        if former.is_none() {
             self.notify_scaler();
-            now
-        });
-        path.direct_traffic(spec, endpoints).until.min(ordered_at + DIVERT_TIMEOUT) <= now
+        }
+        let since = path.stop_ordered.insert(former.map_or(now, |it| it.start)..now).start;
+        let is_diverted = path.direct_traffic(spec, endpoints).until <= now;
+        let is_overdue = !is_diverted && since + DIVERT_TIMEOUT <= now;
+        if is_overdue {
+            tracing::warn!(service = %self.service.id, "stopping its pods, though callers still go past wakegate");
+        }
+        is_diverted || is_overdue
     }
 
     /// The earliest time at which its group could sleep.

@@ -58,6 +58,8 @@ struct State {
     companions: CompanionUsage,
     /// What its group last decided, if it has one.
     group: Option<Arc<GroupView>>,
+    /// The service's count of arrivals when it last knew its group's phase.
+    arrivals_in_group: u64,
     scaler: ScalerStatus,
     path: PathState,
     paused_since: Option<Moment>,
@@ -85,6 +87,7 @@ impl ServiceController {
             companion_graph: None,
             companions: CompanionUsage::default(),
             group: None,
+            arrivals_in_group: 0,
             scaler: ScalerStatus::default(),
             path: PathState::default(),
             paused_since: None,

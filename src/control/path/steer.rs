@@ -112,7 +112,7 @@ impl<'a> PathLoop<'a> {
         let companions = if usage.companions.is_in_use { now } else { usage.companions.last_used };
         controller.with_path(|path, spec, endpoints| {
             let scale = spec.scale.as_ref().filter(|_| may_sleep);
-            let is_stopping = path.stop_ordered_at.is_some() && phase == Some(Phase::Asleep);
+            let is_stopping = path.stop_ordered.is_some() && phase == Some(Phase::Asleep);
             let is_ordered =
                 spec.paused || is_stopping || (spec.commands.sleep.is_some() && scale.is_some());
             PathInput {

@@ -137,6 +137,20 @@ async fn an_entry_whose_pods_keep_running_still_wakes_the_rest() {
 }
 
 #[tokio::test]
+async fn a_service_that_was_called_and_becomes_an_entry_during_a_sleep_wakes_nothing() {
+    let preview = Preview::new().enabled(json!({"entries": ["web", "db"]}));
+    let page = Pod::listening();
+    preview.web.list([page.ready()]);
+    let [leader] = preview.api.replicas().await;
+    Call::new(preview.web.through(&leader).await, "GET", "/").await.assert_from(&page);
+    preview.sleep().await;
+    for entries in [json!(["db"]), json!(["web", "db"])] {
+        preview.edit(json!({"entries": entries}));
+        throughout(secs(3), "it sleeps on", async || preview.counts() == Preview::ASLEEP).await;
+    }
+}
+
+#[tokio::test]
 async fn with_bypass_auto_it_leaves_the_path_and_sleeps_once_the_counters_are_quiet() {
     let preview = Preview::new().enabled(json!({"idleAfter": "1s", "bypass": {"mode": "auto"}}));
     let kubelet = Kubelet::start();
