@@ -1,4 +1,4 @@
-//! The memory and file descriptors of one process of wakegate, each time that everything sleeps.
+//! The memory and file descriptors of one process of wakegate, each time that the load has ended.
 
 use std::time::Duration;
 
@@ -26,9 +26,10 @@ impl Usage {
         Self { kib, descriptors }
     }
 
-    /// Gives the process up to ten seconds to close what it no longer needs.
+    /// Gives the process up to two minutes to close what it no longer needs, such as its connections
+    /// to the workloads that have yet to sleep.
     pub async fn at_rest(process: Process, unused: Self) -> Self {
-        for _ in 0..100 {
+        for _ in 0..1200 {
             if !Self::of(process).has_more_descriptors_than(unused) {
                 break;
             }
