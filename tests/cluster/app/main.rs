@@ -28,8 +28,10 @@ use wire::{Ends, Event};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-/// Finds the connections that were given up while the pod was cut off, which would hold up its exit.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+/// These end a connection whose peer has vanished without a word, which would hold up the pod's exit.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 #[derive(Parser)]
 struct Options {
@@ -149,6 +151,7 @@ async fn accept(
         let ends = Ends { caller: caller.ip().to_canonical(), port: listener.local_addr()?.port() };
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        SockRef::from(&stream).set_tcp_user_timeout(Some(MAX_SILENCE))?;
         let app = app.clone();
         let service = service_fn(move |request| routes::answer(app.clone(), ends, request));
         let connection = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
