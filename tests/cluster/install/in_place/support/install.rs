@@ -14,15 +14,22 @@ pub async fn shared() -> Arc<Release> {
     if let Some(release) = shared.upgrade() {
         return release;
     }
-    let release = own(json!({})).await;
+    let release = own(requesting("500m")).await;
     *shared = Arc::downgrade(&release);
     release
 }
 
 /// An install for one test.
-pub async fn own(values: Value) -> Arc<Release> {
+pub async fn own(changes: Value) -> Arc<Release> {
+    let mut values = requesting("100m");
+    json_patch::merge(&mut values, &changes);
     let _turn = turn_to_set_up().await;
     Arc::new(Release::install_with(values).await)
+}
+
+/// A request is also the share of a busy CPU. With less, the replicas starve among a hundred pods.
+fn requesting(cpu: &str) -> Value {
+    json!({"resources": {"requests": {"cpu": cpu}}})
 }
 
 /// Lets a few tests at a time start pods, so that none starves while it is being timed.
