@@ -1,5 +1,7 @@
 //! A headless Chromium, driven through ChromeDriver. It can reach only 127.0.0.1.
 
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -20,13 +22,13 @@ impl Browser {
         // In a PID namespace, all of Chromium's processes end with the driver.
         let mut unshare = Command::new("unshare");
         unshare.args("--map-root-user --pid --kill-child --mount-proc".split(' '));
-        let driver = Background::start(
-            unshare.args(["chromedriver", "--port=0"]).env("TMPDIR", profile.path()),
-        );
-        let port: u16 = eventually("ChromeDriver's port", async || {
-            driver.log().split_once("successfully on port ")?.1.split_once('.')?.0.parse().ok()
-        })
-        .await;
+        // Below the ephemeral ports. With port 0 it takes one for IPv6, and exits if IPv4's is in use.
+        static PORTS: AtomicU16 = AtomicU16::new(9515);
+        let port = PORTS.fetch_add(1, Relaxed);
+        unshare.args(["chromedriver", &format!("--port={port}")]).env("TMPDIR", profile.path());
+        let driver = Background::start(&mut unshare);
+        let has_started = async || driver.log().contains("started successfully").then_some(());
+        eventually("ChromeDriver to start", has_started).await;
 
         let flags = [
             "--headless",
