@@ -59,8 +59,9 @@ clusterDNS: [$(address4 1)]
 clusterDomain: cluster.local
 END
   # As on any node, a kubelet that dies is started again. httplog logs each request to it.
+  # It has a high priority, so that it answers for its pods' counters on a busy machine too.
   for _ in 1 2 3; do
-    kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$(address4 "$1"),$(address6 "$1")" \
+    nice -n -10 kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$(address4 "$1"),$(address6 "$1")" \
       --node-labels "topology.kubernetes.io/zone=zone$1" --vmodule httplog=3 && break
   done >kubelet.log 2>&1 &
 }
