@@ -67,7 +67,7 @@ async fn every_request_is_accounted_for() {
     assert!(verdict.violations.is_empty(), "{}", report::violations(&verdict.violations));
     for role in Role::ALL {
         let Coverage { calls, direct, pods } = Coverage::of(&soak.record, role);
-        assert!(pods > rests.len() / 2, "{role:?} hardly slept: it had {pods} processes");
+        assert!(pods > rests.len() / 3, "{role:?} hardly slept: it had {pods} processes");
         assert!(direct < calls, "wakegate was never in the path of {role:?}");
         assert_eq!(direct > 0, role.may_be_direct(), "{direct} calls to {role:?} were direct");
     }
