@@ -50,7 +50,10 @@ async fn through_traefik_by_gateway() {
 }
 
 async fn wakes_through(app: &App, traefik: &Traefik) {
-    assert_eq!(served_by(&traefik.first_response().await), app.journal.pods()[0].name);
+    // Traefik answers 503 until the pod is in a slice, which can come after the rollout has ended.
+    let served = async || Some(traefik.first_response().await).filter(|it| it.status() != 503);
+    let response = crate::harness::eventually("Traefik to know the pod", served).await;
+    assert_eq!(served_by(&response), app.journal.pods()[0].name);
     app.activate(idle_after(IDLE)).await;
     app.until_asleep().await;
     goes_direct(app, SteadyLoad::every(callers::PERIOD, traefik.address)).await;
