@@ -77,6 +77,16 @@ async fn the_port_is_put_into_the_command() {
 }
 
 #[tokio::test]
+async fn the_port_is_none_that_the_kernel_could_give_to_another_program() {
+    let gate = local(&[], r#"printf $PORT > port; exec "$APP" sample"#).await;
+    gate.get("/").await.assert_ok();
+
+    let ephemeral = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap();
+    let lowest: u16 = ephemeral.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(gate.file("port").parse::<u16>().unwrap() < lowest);
+}
+
+#[tokio::test]
 async fn http_1_0_without_a_host_is_served() {
     let gate = local(&[], SERVER).await;
     let mut caller = gate.wire().await;
@@ -86,11 +96,12 @@ async fn http_1_0_without_a_host_is_served() {
 
 #[tokio::test]
 async fn the_queue_flags_apply_to_a_command_that_never_listens() {
-    let gate = local(&["--queue-size", "1", "--queue-timeout", "2s"], "exec sleep 60").await;
-    let held = gate.enqueue(gate.get("/")).await;
+    let small = local(&["--queue-size", "1"], "exec sleep 60").await;
+    let _held = small.enqueue(small.get("/")).await;
+    small.get("/").await.assert_error(503, "queue-full");
 
-    gate.get("/").await.assert_error(503, "queue-full");
-    held.reply().await.assert_error(504, "hold-timeout");
+    let brief = local(&["--queue-timeout", "200ms"], "exec sleep 60").await;
+    brief.get("/").await.assert_error(504, "hold-timeout");
 }
 
 #[tokio::test]
