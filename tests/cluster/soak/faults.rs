@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::record::{self, Kill, Record, Victim};
+use super::record::{self, Kill, Notice, Record, Victim};
 use super::workloads::{Role, Running, Service};
 use crate::harness::caller::{self, HOST};
 use crate::harness::eventually;
@@ -144,7 +144,7 @@ impl FaultInjector {
         let replaced_at = SystemTime::now();
         self.until_recovered().await;
         self.replace(&replica).await;
-        Kill { victim: Victim::Replica, ip: replica.ip, death, was_silent: false, replaced_at }
+        Kill { victim: Victim::Replica, ip: replica.ip, death, notice: Notice::Reset, replaced_at }
     }
 
     /// For longer than a failover takes.
@@ -187,7 +187,7 @@ impl FaultInjector {
             victim,
             ip,
             death: death.clone(),
-            was_silent: true,
+            notice: Notice::Silence,
             replaced_at,
         };
         let mut kills: Vec<_> =
@@ -282,7 +282,7 @@ impl ChosenPod {
             victim: Victim::Pod(id),
             ip,
             death: began..replaced_at,
-            was_silent: false,
+            notice: Notice::Reset,
             replaced_at,
         }
     }

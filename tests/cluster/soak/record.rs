@@ -69,10 +69,18 @@ pub struct Kill {
     pub ip: IpAddr,
     /// From the fault's start until the process was gone.
     pub death: Span,
-    /// No packet told its peers.
-    pub was_silent: bool,
+    pub notice: Notice,
     /// Until then, its address may refuse connections.
     pub replaced_at: SystemTime,
+}
+
+/// What told the peers of a killed process.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Notice {
+    /// Its kernel closed its connections.
+    Reset,
+    /// No packet left its node.
+    Silence,
 }
 
 #[derive(Clone, Copy, Debug)]

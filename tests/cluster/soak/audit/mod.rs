@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::call::Failure;
-use super::record::{Call, FailedDial, Kill, PodId, Record, Victim, overlap};
+use super::record::{Call, FailedDial, Kill, Notice, PodId, Record, Victim, overlap};
 use super::workloads::Role;
 use crate::harness::workload::Protocol;
 
@@ -104,19 +104,22 @@ fn judge(record: &Record, call: &Call, pods: &[PodId]) -> Result<Option<Cause>, 
         (is_its_call && was_lost_there).then_some(cause)
     };
     let could_be_hit = |kill: &&Kill| {
-        kill.death.start <= call.open.end && (kill.was_silent || call.open.start <= kill.death.end)
+        kill.death.start <= call.open.end
+            && (kill.notice == Notice::Silence || call.open.start <= kill.death.end)
     };
     record.kills.iter().filter(could_be_hit).filter_map(cause).min().map(Some).ok_or("lost")
 }
 
 /// How long after a pod's death wakegate may still write this call to it.
 fn unnoticed_for(kill: &Kill, call: &Call) -> Duration {
-    match kill.was_silent {
-        false => Duration::ZERO,
-        true if call.kind.protocol() == Protocol::H2c || call.service == Role::Secure => {
+    match kill.notice {
+        Notice::Reset => Duration::ZERO,
+        Notice::Silence
+            if call.kind.protocol() == Protocol::H2c || call.service == Role::Secure =>
+        {
             HTTP2_SILENCE
         }
-        true => HTTP1_REUSE,
+        Notice::Silence => HTTP1_REUSE,
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::{Cause, audit};
 use crate::install::in_place::support::destinations::ConnectionId;
 use crate::soak::call::{Failure, Kind};
-use crate::soak::record::{Call, FailedDial, Kill, PodId, PodRecord, Record, Span, Victim};
+use crate::soak::record::{Call, FailedDial, Kill, Notice, PodId, PodRecord, Record, Span, Victim};
 use crate::soak::workloads::Role;
 
 const VICTIM: PodId = PodId { service: Role::Bypassed, index: 0 };
@@ -70,13 +70,19 @@ impl Case {
     }
 
     fn kill(mut self, victim: Victim, ip: IpAddr, death: Span) -> Self {
-        self.0.kills.push(Kill { victim, ip, replaced_at: death.end, death, was_silent: false });
+        self.0.kills.push(Kill {
+            victim,
+            ip,
+            replaced_at: death.end,
+            death,
+            notice: Notice::Reset,
+        });
         self
     }
 
     fn kill_silently(mut self, victim: Victim, ip: IpAddr, second: u64) -> Self {
         self = self.kill(victim, ip, seconds(second, second));
-        self.0.kills[0].was_silent = true;
+        self.0.kills[0].notice = Notice::Silence;
         self
     }
 
