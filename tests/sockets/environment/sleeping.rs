@@ -48,6 +48,21 @@ async fn dependencies_stop_last_and_a_request_through_any_replica_brings_every_c
 }
 
 #[tokio::test]
+async fn a_dependency_whose_callers_cannot_be_diverted_stops_all_the_same() {
+    let preview = Preview::new().enabled(json!({"idleAfter": "1s"}));
+    let [data, job] = Pod::several();
+    preview.db.runs(&data);
+    preview.worker.runs(&job);
+    let [gate] = preview.api.replicas().await;
+    preview.reaches(([0, 1, 0], true)).await;
+
+    preview.api.inject(Verb::Patch, "services", Fault::Status(500));
+    preview.worker.ends(&job);
+    preview.reaches(Preview::ASLEEP).await;
+    gate.logs("callers still go past wakegate").await;
+}
+
+#[tokio::test]
 async fn only_requests_from_outside_keep_it_awake() {
     let preview = Preview::new().enabled(json!({"idleAfter": "never"}));
     let Preview { api, web, db, worker, .. } = &preview;
