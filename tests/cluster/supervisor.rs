@@ -69,7 +69,7 @@ impl Job {
     /// Waits for its end, which must be `condition`, and gives the exit statuses by container name.
     async fn ends_as(&self, condition: &str) -> Value {
         let ending = eventually("the Job to end", async || {
-            let job = self.0.get("job/wakegate-load").await;
+            let job = self.0.get("jobs/wakegate-load").await;
             let mut conditions = each(&job["status"]["conditions"]).map(|it| it["type"].clone());
             conditions.find(|kind| kind == "Complete" || kind == "Failed")
         })
@@ -165,7 +165,9 @@ async fn a_signal_from_the_terminal_reaches_the_child_once() {
     // The supervisor is stopped meanwhile, so that two signals could not merge into one.
     let script = "
         count=0; trap 'count=$((count + 1))' WINCH; trap 'exit $((count - 1))' PWR
-        kill -STOP $PPID; /busybox stty cols 99; kill -PWR $PPID; kill -CONT $PPID
+        kill -STOP $PPID; width=80
+        until [ $count != 0 ]; do /busybox stty cols $((width += 1)); /busybox sleep 0.1; done
+        kill -PWR $PPID; kill -CONT $PPID
         while :; do /busybox sleep 0.1; done";
     let mut main = container("main", script, &[]);
     (main["tty"], main["stdin"]) = (json!(true), json!(true));
