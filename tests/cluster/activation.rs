@@ -22,7 +22,7 @@ fn scaling(kind: &str, name: &str) -> Value {
 
 /// Waits for the Ready condition to give `reason`, and returns its message.
 async fn until_reason(namespace: &Namespace, name: &str, reason: &str) -> String {
-    let object = format!("activation/{name}");
+    let object = format!("activations/{name}");
     namespace.until(&object, r#".status.conditions[?(@.type=="Ready")].reason"#, reason).await;
     let Value::Object(object) = namespace.get(&object).await else { unreachable!() };
     assert_eq!(object["status"]["observedGeneration"], object["metadata"]["generation"]);
@@ -74,7 +74,8 @@ async fn a_value_that_was_stored_before_its_rule_does_not_block_writes() {
     let namespace = Namespace::empty().await;
     // A copy of the CRD in a group of its own, as other tests use the real one.
     let group = format!("{}.test", namespace.name);
-    let mut spec = namespace.get("crd/activations.wakegate.dev").await["spec"].take();
+    let mut spec =
+        namespace.get("customresourcedefinitions/activations.wakegate.dev").await["spec"].take();
     spec["group"] = json!(group);
     spec["names"] = json!({"kind": "Copy", "plural": "copies"});
     let name = format!("copies.{group}");

@@ -77,7 +77,7 @@ async fn a_waking_revisions_pod_is_found_without_any_slice() {
     let workload = Workload { readiness: Readiness::NeverConfirmed, ..Workload::AWAKE };
     let mut deployment = workload.deployment(&journal);
     let pod = &mut deployment["spec"]["template"];
-    let uid = namespace.get("revisions.serving.knative.dev/app").await["metadata"]["uid"].take();
+    let uid = namespace.get("revisions/app").await["metadata"]["uid"].take();
     pod["metadata"]["labels"]["serving.knative.dev/revisionUID"] = uid;
     pod["spec"]["containers"][0]["ports"] =
         json!([{"name": "queue-port", "containerPort": wire::PORT}]);

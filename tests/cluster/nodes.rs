@@ -47,10 +47,10 @@ async fn a_lagging_or_frozen_node_keeps_its_old_rules() {
 async fn a_pod_sees_its_callers_address_through_a_service_in_both_families() {
     let namespace = with_a_pod_on_each_node().await;
     select(&namespace, "node3").await;
-    let service = namespace.get("service/app").await;
+    let service = namespace.get("services/app").await;
     let addresses: Vec<IpAddr> = each(&service["spec"]["clusterIPs"]).map(ip).collect();
     assert!(matches!(addresses[..], [IpAddr::V4(_), IpAddr::V6(_)]), "{addresses:?}");
-    let (caller, node) = (namespace.get("pod/node1").await, Node::prompt().await);
+    let (caller, node) = (namespace.get("pods/node1").await, Node::prompt().await);
     for (address, own) in addresses.into_iter().zip(each(&caller["status"]["podIPs"])) {
         until_served_by(&node, (address, 80).into(), "node3").await;
         let mut call = namespace.command(&format!("exec node1 -- /busybox nc {address} 80"));
@@ -68,7 +68,7 @@ async fn a_kubelet_serves_only_those_who_have_the_right() {
     let forwarded = forward.logged_address("Forwarding from ").await;
     until_served_by(&Node::prompt().await, forwarded, "node3").await;
 
-    let node = namespace.get("node/node3").await;
+    let node = namespace.get("nodes/node3").await;
     assert_eq!(node["metadata"]["labels"]["topology.kubernetes.io/zone"], "zone3");
     let url =
         format!("https://{}:10250/stats/summary", ip(&node["status"]["addresses"][0]["address"]));
@@ -140,7 +140,7 @@ async fn until_served_by(from: &Node, address: SocketAddr, pod: &str) {
 async fn token_that_may_read_stats(namespace: &Namespace) -> String {
     namespace.kubectl("create serviceaccount reader").await;
     let (group, name) = ("rbac.authorization.k8s.io", &namespace.name);
-    let uid = &namespace.get(&format!("namespace/{name}")).await["metadata"]["uid"];
+    let uid = &namespace.get(&format!("namespaces/{name}")).await["metadata"]["uid"];
     let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid});
     let (version, metadata) =
         (format!("{group}/v1"), json!({"name": name, "ownerReferences": [owner]}));

@@ -34,7 +34,7 @@ async fn a_cold_start_is_served_before_kubernetes_calls_it_ready() {
         let answered_at = SystemTime::now();
         let name = served_by(&response).to_owned();
         assert!(response.headers()["server-timing"].as_bytes().starts_with(b"wakegate-hold;dur="));
-        let status = &namespace.get(&format!("pod/{name}")).await["status"];
+        let status = &namespace.get(&format!("pods/{name}")).await["status"];
         let pod = journal.pod(&name);
         assert_eq!(status["containerStatuses"][0]["ready"], false);
         assert!(pod.wakegate_probes > 0);
@@ -92,7 +92,7 @@ async fn five_hundred_requests_at_zero_cause_one_write() {
         |verb| calls.clone().filter(|call| call.contains(&format!("verb={verb:?}"))).count();
     // The patches free the manifest's zero from its field manager.
     assert_eq!((count("PUT"), count("PATCH")), (1, 2));
-    assert_eq!(namespace.get("deployment/app").await["spec"]["replicas"], 1);
+    assert_eq!(namespace.get("deployments/app").await["spec"]["replicas"], 1);
 }
 
 #[tokio::test]
@@ -101,13 +101,13 @@ async fn a_wake_restores_the_count_from_before_the_sleep_even_after_a_restart() 
     let patch = r#"{"spec":{"scale":{"idleAfter":"1s"}}}"#;
     fixture.namespace.kubectl(&format!("patch activation/app --type merge --patch {patch}")).await;
     fixture.journal.until_running(0).await;
-    assert_eq!(fixture.namespace.get("deployment/app").await["spec"]["replicas"], 0);
-    assert_eq!(fixture.namespace.get("activation/app").await["status"]["restoreReplicas"], 3);
+    assert_eq!(fixture.namespace.get("deployments/app").await["spec"]["replicas"], 0);
+    assert_eq!(fixture.namespace.get("activations/app").await["status"]["restoreReplicas"], 3);
 
     fixture.restart_gate().await;
     let keeps_it_awake = caller::begin(fixture.gate.address, "/hold").await;
     assert_eq!(keeps_it_awake.status(), 200);
-    assert_eq!(fixture.namespace.get("deployment/app").await["spec"]["replicas"], 3);
+    assert_eq!(fixture.namespace.get("deployments/app").await["spec"]["replicas"], 3);
 }
 
 #[tokio::test]
@@ -121,7 +121,7 @@ async fn a_paused_workload_sleeps_and_refuses_until_it_is_resumed() {
     assert_eq!(reply.headers()["wakegate-error"], "paused");
     assert!(reply.headers().contains_key("retry-after"));
     namespace.until("activation/app", ".status.state", "Paused").await;
-    assert_eq!(namespace.get("deployment/app").await["spec"]["replicas"], 0);
+    assert_eq!(namespace.get("deployments/app").await["spec"]["replicas"], 0);
 
     namespace.kubectl("annotate activation/app wakegate.dev/paused-").await;
     gate.until("the pause to end", |service| service["phase"] != "Paused").await;
@@ -155,13 +155,16 @@ async fn a_stateful_set_whose_claims_would_be_deleted_sleeps_only_once_they_are_
         .await;
     namespace.kubectl("annotate activation/app wakegate.dev/paused=true").await;
     namespace.until("activation/app", ".status.state", "Paused").await;
-    assert_eq!(namespace.get("statefulset/app").await["metadata"]["generation"], 1);
+    assert_eq!(namespace.get("statefulsets/app").await["metadata"]["generation"], 1);
 
     let retain = r#"{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}"#;
     namespace.kubectl(&format!("patch statefulset/app --type merge --patch {retain}")).await;
     namespace.until("statefulset/app", ".spec.replicas", 0).await;
     namespace.kubectl("wait pod/app-0 --for delete --timeout 100s").await;
-    assert!(namespace.get("pvc/data-app-0").await["metadata"]["deletionTimestamp"].is_null());
+    assert!(
+        namespace.get("persistentvolumeclaims/data-app-0").await["metadata"]["deletionTimestamp"]
+            .is_null()
+    );
 }
 
 #[tokio::test]

@@ -27,8 +27,10 @@ async fn it_stops_one_service_whatever_state_that_is_in() {
     }
     let [bystander, running, _, _, orphaned] = &journals[..] else { unreachable!() };
     let untouched = async || {
-        let mut objects = namespace.get("deployment/app activation/app").await["items"].take();
-        [objects[0]["metadata"]["generation"].take(), objects[1]["metadata"]["annotations"].take()]
+        [
+            namespace.get("deployments/app").await["metadata"]["generation"].take(),
+            namespace.get("activations/app").await["metadata"]["annotations"].take(),
+        ]
     };
     let before = untouched().await;
 

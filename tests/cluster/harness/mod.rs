@@ -1,5 +1,6 @@
 //! What the tests stand on: a namespace, the app in it, a wakegate in front, and ways to wait.
 
+pub mod api;
 pub mod caller;
 pub mod command;
 pub mod gate;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
+use super::api::Api;
 use super::{TIMEOUT, command, eventually, from_run_script};
 
 pub struct Namespace {
@@ -87,15 +88,20 @@ impl Namespace {
 
     pub async fn try_apply(&self, objects: &[Value]) -> Result<String, String> {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        command::run(&mut self.command("apply --server-side --filename -"), &list.to_string()).await
+        // The server refuses unknown fields by itself. kubectl's check would fetch the whole schema.
+        let mut apply = self.command("apply --server-side --validate=false --filename -");
+        command::run(&mut apply, &list.to_string()).await
     }
 
     pub async fn apply(&self, objects: &[Value]) {
         self.try_apply(objects).await.unwrap();
     }
 
+    /// Gets what must exist. It connects anew, as a namespace may outlive one test's runtime.
     pub async fn get(&self, object: &str) -> Value {
-        serde_json::from_str(&self.kubectl(&format!("get {object} --output json")).await).unwrap()
+        let found = Api::connect(self).await.get(object).await;
+        assert!(!found.is_null(), "{} has no {object}", self.name);
+        found
     }
 
     /// Waits until the field at the JSONPath `path` of `object` is `value`.

@@ -74,7 +74,7 @@ async fn a_pod_that_no_slice_lists_serves_on_its_announcement() {
     let shop = Shop::open(&release, 0, json!({})).await;
     patch(&shop, &[]).await;
     patch(&shop, IN_THE_IMAGE).await;
-    let pod = &shop.namespace.get("deployment/app").await["spec"]["template"]["spec"];
+    let pod = &shop.namespace.get("deployments/app").await["spec"]["template"]["spec"];
     assert!(pod["initContainers"].is_null(), "the second patch left the first one's: {pod}");
     // Kubernetes keeps no slices for this type.
     let unlisted = json!({"spec": {"type": "ExternalName", "externalName": "app.invalid"}});
@@ -92,7 +92,7 @@ async fn a_pod_that_no_slice_lists_serves_on_its_announcement() {
         _ = retry_slow_pods => {}
     }
     let slices =
-        shop.namespace.get("endpointslices --selector kubernetes.io/service-name=app").await;
+        shop.namespace.get("endpointslices?labelSelector=kubernetes.io/service-name=app").await;
     assert!(!slices.to_string().contains("targetRef"), "{slices}");
 }
 

@@ -63,10 +63,10 @@ async fn redis_cli_wakes_a_stateful_set_through_a_tcp_port() {
     shop::until_front_leads_to(namespace, release.replicas().await.iter().map(|it| it.ip)).await;
     let client = Shell::start(namespace).await;
     shop::until_connectable(cluster_address(namespace, "shop").await).await;
-    assert_eq!(namespace.get("activation/shop").await["status"]["ports"][0]["protocol"], "tcp");
+    assert_eq!(namespace.get("activations/shop").await["status"]["ports"][0]["protocol"], "tcp");
 
     for _ in 0..2 {
-        assert_eq!(namespace.get("statefulset/app").await["spec"]["replicas"], 0);
+        assert_eq!(namespace.get("statefulsets/app").await["spec"]["replicas"], 0);
         // BLPOP is silent for two idle periods. The count shows a new server each time.
         let commands = r"printf 'INCR visits\nBLPOP nothing 4\nINCR visits\n'";
         assert_eq!(client.run(&format!("{commands} | /redis-cli -h shop")).await, "1\n\n2\n");

@@ -74,7 +74,7 @@ async fn a_renamed_port_a_typo_and_a_restart_fail_no_request() {
     namespace.kubectl(&format!("patch service/app --type json --patch {rename}")).await;
     namespace.until("service/shop", ".spec.ports[0].name", "web").await;
     eventually("the former name to go", async || {
-        (each(&namespace.get("endpointslice/shop-wakegate").await["ports"]).count() == 1)
+        (each(&namespace.get("endpointslices/shop-wakegate").await["ports"]).count() == 1)
             .then_some(())
     })
     .await;
@@ -93,7 +93,7 @@ async fn a_renamed_port_a_typo_and_a_restart_fail_no_request() {
 async fn until_listed_as_pods(shop: &Shop, release: &Release) {
     let replicas = release.replicas().await;
     eventually("the front to name the replicas' pods and nodes", async || {
-        let slice = shop.namespace.get("endpointslice/shop-wakegate").await;
+        let slice = shop.namespace.get("endpointslices/shop-wakegate").await;
         let is_listed = |replica: &Replica| {
             each(&slice["endpoints"])
                 .any(|it| it["targetRef"]["name"] == replica.name && it["nodeName"] == replica.node)

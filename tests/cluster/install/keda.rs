@@ -60,7 +60,7 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
     let metadata = json!({"activation": "shop", "pollingInterval": "1"});
     let object = json!({"name": "scaled", "namespace": shop.namespace.name, "metadata": metadata});
     let pods = |integer: &str, float| json!({"all": [{"metric": "wakegate-shop", "integer": integer, "float": float}]});
-    let service = ip(&release.namespace.get("service/wakegate-keda").await["spec"]["clusterIP"]);
+    let service = ip(&release.namespace.get("services/wakegate-keda").await["spec"]["clusterIP"]);
     shop::until_connectable((service, 9093).into()).await;
     until_answer(service, "GetMetricSpec", &object, pods("1", json!(1))).await;
     let pushes = Background::start(&mut grpcurl(replicas[0].ip, "StreamIsActive", &object));
@@ -91,7 +91,7 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
     until_answer(service, "IsActive", &object, json!({"active": false})).await;
     assert_eq!(shop.generation().await, 2);
 
-    let policy = release.namespace.get("networkpolicy/wakegate").await;
+    let policy = release.namespace.get("networkpolicies/wakegate").await;
     let rule = each(&policy["spec"]["ingress"]).find(|rule| rule["ports"][0]["port"] == 9093);
     let keda = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "keda"}},
@@ -110,7 +110,7 @@ async fn an_independent_client_is_told_to_wake_and_gets_totals_from_every_replic
 
     put_to_sleep().await;
     release.uninstall().await;
-    let ready = &shop.namespace.get("activation/shop").await["status"]["conditions"][0];
+    let ready = &shop.namespace.get("activations/shop").await["status"]["conditions"][0];
     assert_eq!(ready["reason"], "LeftAsleep");
-    assert_eq!(shop.namespace.get("deployment/app").await["spec"]["replicas"], 0);
+    assert_eq!(shop.namespace.get("deployments/app").await["spec"]["replicas"], 0);
 }

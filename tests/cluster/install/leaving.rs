@@ -54,7 +54,7 @@ async fn uninstalling_hands_every_front_back_and_a_new_install_takes_over() {
 
     let next = Release::install_with(json!({"className": release.class, "replicas": 1})).await;
     frontless.until_replicas(0).await;
-    let install = &frontless.namespace.get("activation/shop").await["status"]["install"];
+    let install = &frontless.namespace.get("activations/shop").await["status"]["install"];
     assert_eq!(*install, format!("{}/wakegate", next.namespace.name));
 }
 
@@ -67,7 +67,7 @@ async fn an_activation_deleted_while_no_replica_ran_is_cleaned_up_at_start_up() 
     release.until_gone(&replicas).await;
 
     shop.namespace.kubectl("delete activation/shop").await;
-    assert_eq!(shop.namespace.get("deployment/app").await["spec"]["replicas"], 0);
+    assert_eq!(shop.namespace.get("deployments/app").await["spec"]["replicas"], 0);
     release.namespace.kubectl("scale deployment/wakegate --replicas 2").await;
     shop.until_direct().await;
 }

@@ -75,7 +75,7 @@ async fn the_autoscaler_sets_the_count_and_an_upgrade_leaves_it() {
     // It needs no metrics to raise the count to its minimum.
     release.namespace.until("deployment/wakegate", ".status.readyReplicas", 2).await;
     release.upgrade(values(1)).await;
-    assert_eq!(release.namespace.get("deployment/wakegate").await["spec"]["replicas"], 2);
+    assert_eq!(release.namespace.get("deployments/wakegate").await["spec"]["replicas"], 2);
 }
 
 async fn render(values: Value) -> Vec<Value> {

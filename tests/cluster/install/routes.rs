@@ -51,18 +51,18 @@ async fn paths_of_one_host_wake_different_workloads_and_one_that_cannot_start_fa
     };
 
     assert!(pod_for("/api/cart").await.starts_with("api-"));
-    assert_eq!(namespace.get("deployment/web").await["spec"]["replicas"], 0);
+    assert_eq!(namespace.get("deployments/web").await["spec"]["replicas"], 0);
     assert!(pod_for("/apiary").await.starts_with("web-"));
     assert!(pod_for("/").await.starts_with("web-"));
 
     let response = caller::get(address, "/name").await;
     assert!(served_by(&response).starts_with("api-"));
     assert_eq!(response.headers()["wakegate-fallback"], "true");
-    assert_eq!(namespace.get("deployment/broken").await["spec"]["replicas"], 1);
+    assert_eq!(namespace.get("deployments/broken").await["spec"]["replicas"], 1);
 
     crate::harness::eventually("the rate to add a pod", async || {
         futures_util::future::join_all([(); 5].map(|()| pod_for("/"))).await;
-        (namespace.get("deployment/web").await["spec"]["replicas"] == 2).then_some(())
+        (namespace.get("deployments/web").await["spec"]["replicas"] == 2).then_some(())
     })
     .await;
 }

@@ -40,7 +40,7 @@ async fn load_takes_it_from_0_to_5_and_back_and_the_busy_pod_goes_last() {
     shop.namespace.until("deployment/app", ".spec.replicas", 1).await;
     let fell = ended.elapsed();
     shop.journal.until_running(1).await;
-    let metadata = &shop.namespace.get(&format!("pod/{}", youngest.name)).await["metadata"];
+    let metadata = &shop.namespace.get(&format!("pods/{}", youngest.name)).await["metadata"];
     assert!(metadata["deletionTimestamp"].is_null(), "the busy pod was removed: {metadata}");
 
     youngest.call("/release").await;

@@ -128,7 +128,7 @@ async fn redis_wakes_through_passthrough_and_is_verified_behind_a_front() {
     activate(json!({"hosts": [HOST], "ports": [{"name": "redis", "protocol": "tcp"}]})).await;
     namespace.until("activation/shop", ".status.conditions[0].reason", "Valid").await;
     let address = tls_port(&release).await;
-    assert_eq!(namespace.get("statefulset/app").await["spec"]["replicas"], 0);
+    assert_eq!(namespace.get("statefulsets/app").await["spec"]["replicas"], 0);
 
     let stream = in_time("the handshake", authority.connect(address, HOST, &[])).await.unwrap();
     assert!(own.is_shown_by(&stream));

@@ -136,7 +136,7 @@ impl Services {
         }
         release.until_gone(&old).await;
         for replica in &new {
-            let pod = release.namespace.get(&format!("pod/{}", replica.name)).await;
+            let pod = release.namespace.get(&format!("pods/{}", replica.name)).await;
             assert_eq!(pod["spec"]["containers"][0]["image"], format!("localhost/wakegate:{tag}"));
             assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
         }

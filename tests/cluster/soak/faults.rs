@@ -221,7 +221,7 @@ impl FaultInjector {
 
     async fn leader(&self) -> Replica {
         eventually("a leader", async || {
-            let lease = self.release.namespace.get("lease/wakegate-leader").await;
+            let lease = self.release.namespace.get("leases/wakegate-leader").await;
             let mut replicas = self.release.replicas().await.into_iter();
             replicas.find(|replica| lease["spec"]["holderIdentity"] == *replica.name)
         })
@@ -296,7 +296,7 @@ impl ChosenPod {
 
 async fn process_of(namespace: &Namespace, pod: &str) -> Process {
     Process::in_container(async || {
-        let status = &namespace.get(&format!("pod/{pod}")).await["status"];
+        let status = &namespace.get(&format!("pods/{pod}")).await["status"];
         let id = status["containerStatuses"][0]["containerID"].as_str()?;
         Some(id.split_once("://")?.1.to_owned())
     })

@@ -94,7 +94,11 @@ async fn sleeps_while_scraped(keep_scraping: impl AsyncFnOnce(&App)) -> App {
         sleep(SCRAPED_IDLE).await;
         assert_ne!(app.api.get(DEPLOYMENT).await["spec"]["replicas"], 0, "it slept too soon");
         app.until_path("Proxied", "MayBeIdle").await;
-        app.until_replicas(0).await;
+        while app.api.get(DEPLOYMENT).await["spec"]["replicas"] != 0 {
+            let quiet = last_request.elapsed();
+            assert!(quiet <= 2 * SCRAPED_IDLE + Duration::from_secs(60), "awake after {quiet:?}");
+            sleep(Duration::from_millis(500)).await;
+        }
     };
     tokio::select! {
         () = keep_scraping(&app) => unreachable!("the scrapes have no end"),
@@ -102,7 +106,6 @@ async fn sleeps_while_scraped(keep_scraping: impl AsyncFnOnce(&App)) -> App {
     }
     let quiet = last_request.elapsed();
     measured(format!("idle after {SCRAPED_IDLE:?}: asleep {quiet:.0?} after the last request"));
-    assert!(quiet <= 2 * SCRAPED_IDLE + Duration::from_secs(60), "{quiet:?}");
     app
 }
 

@@ -17,7 +17,7 @@ use crate::harness::namespace::Namespace;
 
 /// Where callers of port 80 of a Service connect.
 pub async fn cluster_address(namespace: &Namespace, service: &str) -> SocketAddr {
-    let service = namespace.get(&format!("service/{service}")).await;
+    let service = namespace.get(&format!("services/{service}")).await;
     (ip(&service["spec"]["clusterIP"]), 80).into()
 }
 

@@ -61,7 +61,8 @@ impl Release {
             "resources": {"requests": {"cpu": "10m"}},
         });
         json_patch::merge(&mut values, &changes);
-        let mut helm = self.helm("upgrade --install wakegate --values -");
+        let mut helm =
+            self.helm("upgrade --install wakegate --disable-openapi-validation --values -");
         command::run(helm.arg(chart), &values.to_string()).await.unwrap();
         self.until_rolled_out().await;
     }
@@ -76,7 +77,7 @@ impl Release {
 
     /// Those that are running, terminating ones included.
     pub async fn replicas(&self) -> Vec<Replica> {
-        let pods = self.namespace.get("pods --selector app.kubernetes.io/component=proxy").await;
+        let pods = self.namespace.get("pods?labelSelector=app.kubernetes.io/component=proxy").await;
         let running = each(&pods["items"]).filter(|pod| pod["status"]["phase"] == "Running");
         let replica = |pod: &Value| Replica {
             name: pod["metadata"]["name"].as_str().unwrap().to_owned(),
@@ -100,7 +101,7 @@ impl Release {
 
     /// The leader, and one replica that is not.
     pub async fn leader_and_follower(&self) -> (Replica, Replica) {
-        let lease = self.namespace.get("lease/wakegate-leader").await;
+        let lease = self.namespace.get("leases/wakegate-leader").await;
         let leads = |replica: &Replica| lease["spec"]["holderIdentity"] == *replica.name;
         let (mut leaders, mut followers): (Vec<_>, Vec<_>) =
             self.replicas().await.into_iter().partition(leads);

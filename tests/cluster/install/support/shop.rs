@@ -44,7 +44,7 @@ impl Shop {
 
     /// The front, as one replica serves it.
     pub async fn front_at(&self, replica: &Replica) -> SocketAddr {
-        let status = &self.namespace.get("activation/shop").await["status"];
+        let status = &self.namespace.get("activations/shop").await["status"];
         let port = status["front"]["ports"][0]["port"].as_u64().unwrap();
         (replica.ip, port.try_into().unwrap()).into()
     }
@@ -68,7 +68,7 @@ impl Shop {
         until_front_leads_to(&self.namespace, running.map(|pod| pod.address.ip())).await;
         // The record of what leaving needs is the last thing to go.
         eventually("wakegate's annotations to go", async || {
-            let metadata = &self.namespace.get("service/shop").await["metadata"];
+            let metadata = &self.namespace.get("services/shop").await["metadata"];
             assert!(metadata["finalizers"].is_null());
             (!metadata["annotations"].to_string().contains("wakegate.dev")).then_some(())
         })
@@ -92,7 +92,7 @@ impl Shop {
 
     /// Goes up with each change of the Deployment's count.
     pub async fn generation(&self) -> Value {
-        self.namespace.get("deployment/app").await["metadata"]["generation"].take()
+        self.namespace.get("deployments/app").await["metadata"]["generation"].take()
     }
 }
 
@@ -109,7 +109,8 @@ pub fn activation(class: &str, changes: Value) -> Value {
 }
 
 pub async fn slices_of_front(namespace: &Namespace) -> Vec<Value> {
-    let slices = namespace.get("endpointslices --selector kubernetes.io/service-name=shop").await;
+    let slices =
+        namespace.get("endpointslices?labelSelector=kubernetes.io/service-name=shop").await;
     each(&slices["items"]).cloned().collect()
 }
 

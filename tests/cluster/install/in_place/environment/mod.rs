@@ -147,7 +147,7 @@ async fn replace(release: &Release, killed: Replica) {
     release.namespace.kubectl(&format!("delete pod {}", killed.name)).await;
     release.until_rolled_out().await;
     eventually("a new leader", async || {
-        let lease = release.namespace.get("lease/wakegate-leader").await;
+        let lease = release.namespace.get("leases/wakegate-leader").await;
         let holder = lease["spec"]["holderIdentity"].as_str()?;
         (!["", &killed.name].contains(&holder)).then_some(())
     })

@@ -92,7 +92,7 @@ impl Killer {
 
 async fn leader(release: &Release) -> (Replica, Process) {
     let leader = eventually("a leader", async || {
-        let lease = release.namespace.get("lease/wakegate-leader").await;
+        let lease = release.namespace.get("leases/wakegate-leader").await;
         let mut replicas = release.replicas().await.into_iter();
         replicas.find(|replica| lease["spec"]["holderIdentity"] == *replica.name)
     })

@@ -75,7 +75,7 @@ impl App {
             command::run(&mut self.namespace.command(arguments), &run_helm("template").await?).await
         };
         let outcome = match self.tool {
-            Tool::Helm => run_helm("upgrade --install").await,
+            Tool::Helm => run_helm("upgrade --install --disable-openapi-validation").await,
             Tool::ClientSideApply => apply("apply --filename -").await,
             Tool::ServerSideApply => apply("apply --server-side --filename -").await,
         };

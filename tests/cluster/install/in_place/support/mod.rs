@@ -1,6 +1,5 @@
 //! What the tests of services in place share: an install, a tenant's app, and its callers.
 
-pub mod api;
 pub mod app;
 pub mod callers;
 pub mod destinations;

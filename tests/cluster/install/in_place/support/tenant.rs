@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::api::Api;
+use crate::harness::api::Api;
 use crate::harness::namespace::Namespace;
 use crate::harness::{caller, workload};
 use crate::install::support::release::Release;
@@ -87,7 +87,7 @@ impl Tenant {
     /// For a cluster-wide object that is to be deleted with the namespace.
     pub async fn cluster_wide_metadata(&self, name: &str) -> Value {
         let owner =
-            &self.namespace.get(&format!("namespace/{}", self.namespace.name)).await["metadata"];
+            &self.namespace.get(&format!("namespaces/{}", self.namespace.name)).await["metadata"];
         let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": owner["name"], "uid": owner["uid"]});
         json!({"name": name, "ownerReferences": [owner]})
     }

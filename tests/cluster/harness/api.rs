@@ -1,11 +1,11 @@
-//! Reads from the API server. With dozens of tests waiting, kubectl would cost too much CPU.
+//! Reads from the API server. A run of kubectl for each read would cost too much CPU.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::in_time;
-use crate::harness::namespace::{Namespace, client};
+use super::in_time;
+use super::namespace::{Namespace, client};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -19,16 +19,25 @@ impl Api {
         Self { client: client().await, namespace: namespace.name.clone() }
     }
 
-    /// Gets an object, such as `services/shop`, or a list, such as `services`. Null if it is absent.
+    /// Gets an object, such as `services/shop`, or a list, such as `pods?labelSelector=a=b`.
+    /// Null if it is absent.
     pub async fn get(&self, object: &str) -> Value {
-        let group = match object.split('/').next().unwrap() {
+        let resource = object.split(['/', '?']).next().unwrap();
+        let group = match resource {
             "activations" | "environments" => "apis/wakegate.dev/v1alpha1",
-            "cronjobs" => "apis/batch/v1",
+            "cronjobs" | "jobs" => "apis/batch/v1",
+            "customresourcedefinitions" => "apis/apiextensions.k8s.io/v1",
             "deployments" | "statefulsets" => "apis/apps/v1",
             "endpointslices" => "apis/discovery.k8s.io/v1",
+            "leases" => "apis/coordination.k8s.io/v1",
+            "networkpolicies" => "apis/networking.k8s.io/v1",
+            "revisions" => "apis/serving.knative.dev/v1",
             _ => "api/v1",
         };
-        let path = format!("/{group}/namespaces/{}/{object}", self.namespace);
+        let path = match resource {
+            "customresourcedefinitions" | "namespaces" | "nodes" => format!("/{group}/{object}"),
+            _ => format!("/{group}/namespaces/{}/{object}", self.namespace),
+        };
         let request = http::Request::get(path).body(Vec::new()).unwrap();
         match in_time(object, self.client.request(request)).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
