@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::Either;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Mutex, MutexGuard};
 
 /// An app that is told to listen on `localhost` may take either.
@@ -40,7 +40,7 @@ impl Ports {
     /// For a fixed port, waits until the previous process has ended, and fails if another program
     /// listens there: that one would get the command's requests.
     pub async fn lease(&self) -> io::Result<PortLease<'_>> {
-        let Self::Fixed(fixed) = self else { return choose().await };
+        let Self::Fixed(fixed) = self else { return choose() };
         let exclusive = fixed.lock().await;
         let port = exclusive.get();
         if is_listening(port).await {
@@ -51,13 +51,13 @@ impl Ports {
     }
 }
 
-/// A port that nothing listens on, and that no wakegate on this machine has leased.
-async fn choose<'a>() -> io::Result<PortLease<'a>> {
+/// A port that is not in use, and that no wakegate on this machine has leased.
+fn choose<'a>() -> io::Result<PortLease<'a>> {
     for _ in 0..MAX_TRIES {
         let port = fastrand::u16(CHOICES);
         // The command must be able to bind the port itself, so the lock is its twin in the next range.
         match UdpSocket::bind((Ipv4Addr::LOCALHOST, CHOICES.end + (port - CHOICES.start))) {
-            Ok(lock) if !is_listening(port).await => {
+            Ok(lock) if !is_in_use(port) => {
                 return Ok(PortLease { port, _lock: Either::Left(lock) });
             }
             Err(error) if error.kind() != io::ErrorKind::AddrInUse => return Err(error),
@@ -66,6 +66,12 @@ async fn choose<'a>() -> io::Result<PortLease<'a>> {
     }
     let cause = format!("found no free port from {} to {}", CHOICES.start, CHOICES.end - 1);
     Err(io::Error::new(io::ErrorKind::AddrInUse, cause))
+}
+
+fn is_in_use(port: u16) -> bool {
+    let v4 = TcpSocket::new_v4().and_then(|it| it.bind((Ipv4Addr::UNSPECIFIED, port).into()));
+    let v6 = TcpSocket::new_v6().and_then(|it| it.bind((Ipv6Addr::UNSPECIFIED, port).into()));
+    [v4, v6].iter().any(|it| it.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse))
 }
 
 pub async fn is_listening(port: u16) -> bool {
@@ -81,22 +87,19 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn a_port_that_nothing_listens_on_yet_is_not_chosen_again() {
+    #[test]
+    fn no_port_is_chosen_that_is_leased_or_bound() {
+        let bind = |port| {
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.bind((Ipv4Addr::LOCALHOST, port).into()).map(|()| (port, socket))
+        };
+        let bound: BTreeMap<_, _> = CHOICES.take(200).flat_map(bind).collect();
+
         let mut leases = BTreeMap::new();
         for _ in 0..400 {
-            let lease = choose().await.unwrap();
+            let lease = choose().unwrap();
+            assert!(!bound.contains_key(&lease.port));
             assert!(leases.insert(lease.port, lease).is_none());
         }
-    }
-
-    #[tokio::test]
-    async fn a_port_that_another_program_listens_on_is_passed_over() {
-        fastrand::seed(1);
-        let first = choose().await.unwrap().port;
-        let _other = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, first)).unwrap();
-
-        fastrand::seed(1);
-        assert_ne!(choose().await.unwrap().port, first);
     }
 }

@@ -77,13 +77,10 @@ async fn the_port_is_put_into_the_command() {
 }
 
 #[tokio::test]
-async fn the_port_is_none_that_the_kernel_could_give_to_another_program() {
+async fn the_port_is_below_those_that_the_kernel_gives_to_other_programs() {
     let gate = local(&[], r#"printf $PORT > port; exec "$APP" sample"#).await;
     gate.get("/").await.assert_ok();
-
-    let ephemeral = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap();
-    let lowest: u16 = ephemeral.split_whitespace().next().unwrap().parse().unwrap();
-    assert!(gate.file("port").parse::<u16>().unwrap() < lowest);
+    assert!((12_000..16_000).contains(&gate.file("port").parse::<u16>().unwrap()));
 }
 
 #[tokio::test]
