@@ -64,8 +64,8 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
             if let Some(found) = look().await {
                 return found;
             }
-            // A look that runs kubectl is costly, and a few such waits would take all the processors.
-            tokio::time::sleep((began.elapsed() * 4).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+            // A look at the cluster is costly, and a few such waits would take all the processors.
+            tokio::time::sleep((began.elapsed() * 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;
         }
     })
     .await
