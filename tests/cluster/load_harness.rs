@@ -1,11 +1,14 @@
 //! `wakegate-load`: its scenarios on a real cluster, and its comparison with the real peers.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::command::{self, Background};
 use crate::harness::gate::{self, Wakegate};
 use crate::harness::namespace::Namespace;
+use crate::harness::relay::Relay;
 use crate::harness::{eventually, from_run_script};
 
 const IMAGE: &str = "localhost/wakegate-load:test";
@@ -36,8 +39,12 @@ struct Fixture {
 impl Fixture {
     async fn new() -> Self {
         let namespace = Namespace::create().await;
+        Self::behind(Wakegate::serve(&namespace).await, namespace).await
+    }
+
+    async fn behind(gate: Wakegate, namespace: Namespace) -> Self {
         let context = namespace.kubectl("config current-context").await.trim().to_owned();
-        Self { gate: Wakegate::serve(&namespace).await, namespace, context }
+        Self { gate, namespace, context }
     }
 
     fn command(&self, arguments: &str) -> Command {
@@ -55,25 +62,30 @@ impl Fixture {
         self.namespace.kubectl("get activations,deployments,services,pods --output name").await
     }
 
+    /// The report of a scenario that passed its checks and left nothing behind.
+    async fn passed(&self, arguments: &str) -> Value {
+        let report = report(&mut self.scenario(arguments)).await;
+        assert_eq!(self.objects().await, "");
+        report
+    }
+
     /// Starts a long scenario, and gives its run id once all its objects exist.
     async fn begin(&self) -> (Background, String) {
         let run =
             Background::start(&mut self.scenario("rollout --rate=1 --margin=5m --replicas=1"));
-        let id = eventually("the run's Activation", async || {
+        let id = eventually("the run's pod and Activation", async || {
             let id = run.log().strip_prefix("Run ")?.split_once(' ')?.0.to_owned();
-            self.objects().await.contains(&format!("wakegate.dev/load-{id}")).then_some(id)
+            let objects = self.objects().await;
+            let exists = |kind| objects.contains(&format!("{kind}/load-{id}"));
+            (exists("pod") && exists("wakegate.dev")).then_some(id)
         });
         let id = id.await;
         (run, id)
     }
 }
 
-/// The report of a scenario that passed its checks and left nothing behind.
 async fn passed(arguments: &str) -> Value {
-    let fixture = Fixture::new().await;
-    let report = report(&mut fixture.scenario(arguments)).await;
-    assert_eq!(fixture.objects().await, "");
-    report
+    Fixture::new().await.passed(arguments).await
 }
 
 #[tokio::test]
@@ -102,8 +114,16 @@ async fn a_scale_down_ends_at_one_pod() {
 }
 
 #[tokio::test]
-async fn a_killed_pod_is_replaced() {
-    assert_eq!(passed(&format!("pod-kill {BRIEF}")).await["audit"]["replicas"], 3);
+async fn a_killed_pods_replacement_is_reached_even_if_wakegate_hears_of_it_late() {
+    let namespace = Namespace::create().await;
+    let kubeconfig = namespace.kubeconfig().await;
+    let _relay = Relay::start(&kubeconfig, Duration::from_secs(2)).await;
+    let gate =
+        Wakegate::serve_with(&mut Command::new(gate::binary()), &namespace, &kubeconfig).await;
+    let fixture = Fixture::behind(gate, namespace).await;
+    let report =
+        fixture.passed("pod-kill --rate=40 --margin=1ms --replicas=2 --start-delay=0s").await;
+    assert_eq!(report["audit"]["replicas"], 3);
 }
 
 #[tokio::test]

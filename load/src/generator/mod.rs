@@ -220,10 +220,14 @@ impl Generator {
     pub async fn count_replicas(&self, count: impl AsyncFn() -> Option<Replicas>) -> Infallible {
         loop {
             if let Some(replicas) = count().await {
-                self.0.stats.lock().timeline.record_replicas(self.elapsed(), replicas);
+                self.record_replicas(replicas);
             }
             sleep(REPLICAS_PERIOD).await;
         }
+    }
+
+    pub fn record_replicas(&self, replicas: Replicas) {
+        self.0.stats.lock().timeline.record_replicas(self.elapsed(), replicas);
     }
 
     pub fn samples(&self) -> Vec<Sample> {

@@ -80,6 +80,11 @@ impl Platform for Local {
         Ok(self.entries()?.into_iter().filter_map(Entry::into_arrival).collect())
     }
 
+    /// The one replica gets every request.
+    async fn all_reached(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     async fn change(&self, change: Change) -> Result<()> {
         let old = self.newest_replica()?;
         match change {

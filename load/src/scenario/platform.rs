@@ -30,6 +30,9 @@ pub trait Platform {
     /// The backends' records, as far as they have come in.
     fn arrivals(&self) -> Result<Vec<Arrival>>;
 
+    /// Whether each present replica has recorded a request.
+    async fn all_reached(&self) -> Result<bool>;
+
     /// Makes the change, and returns once the workload has settled after it.
     async fn change(&self, change: Change) -> Result<()>;
 

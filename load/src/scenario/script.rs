@@ -40,6 +40,10 @@ pub async fn play(scenario: &Scenario, run: &RunId, platform: &impl Platform) ->
     let script = Script { platform, settings, generator: generator.clone() };
     let playing = async {
         let kill = script.perform(scenario).await?;
+        // The last count of the plot would otherwise be from before the end.
+        if let Ok(replicas) = platform.replicas().await {
+            generator.record_replicas(replicas);
+        }
         let title = format!("{}, run {run}", scenario.title());
         let mut report = Report::new(title, describe(scenario), &generator);
         let findings = script.findings(scenario, run, kill).await?;
@@ -153,15 +157,26 @@ impl<P: Platform> Script<'_, P> {
         let load = steady_load(steady.rate, 2 * steady.margin + self.settings.timeout, 1)?;
         let mut outcome = Err(anyhow!("the {label} did not settle within --timeout"));
         let changing = async {
+            self.until_all_reached().await;
             sleep(steady.margin).await;
             let began = self.generator.elapsed();
             self.generator.mark(label);
             outcome = self.platform.change(change).await.map(|()| began..self.generator.elapsed());
             self.generator.mark("settled");
+            if outcome.is_ok() {
+                self.until_all_reached().await;
+            }
             sleep(steady.margin).await;
         };
         self.generator.drive(&load, changing).await?;
         outcome
+    }
+
+    /// wakegate may hear of a pod later than we do, and a pod without traffic tests nothing.
+    async fn until_all_reached(&self) {
+        let reached = async || Ok(self.platform.all_reached().await?.then_some(()));
+        // At a low rate some pod may stay without. The report counts those that were reached.
+        let _ = wait::until("a request at each replica", self.settings.timeout / 4, reached).await;
     }
 
     async fn findings(

@@ -12,6 +12,7 @@ pub mod node;
 #[path = "../../sockets/support/pki.rs"]
 pub mod pki;
 pub mod process;
+pub mod relay;
 pub mod workload;
 
 use std::fmt::Display;

@@ -50,7 +50,7 @@ async def relay(from_client, to_client):
 
 async def main():
     server = await asyncio.start_server(relay, "127.0.0.1", port)
-    print("listening", flush=True)
+    print("listening on {}:{}".format(*server.sockets[0].getsockname()), flush=True)
     await server.serve_forever()
 
 

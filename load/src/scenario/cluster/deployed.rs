@@ -120,6 +120,10 @@ impl Platform for Deployed<'_> {
         Ok(self.logs.arrivals())
     }
 
+    async fn all_reached(&self) -> Result<bool> {
+        Ok(self.pods().await?.iter().all(|pod| self.logs.has_arrival_at(pod)))
+    }
+
     async fn change(&self, change: Change) -> Result<()> {
         let old: Vec<_> = self.pods().await?.iter().map(Pod::name_any).collect();
         match change {

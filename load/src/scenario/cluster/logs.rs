@@ -26,6 +26,8 @@ pub struct Logs {
 struct Collected {
     containers: HashSet<String>,
     arrivals: Vec<Arrival>,
+    /// The names of the pods that have an arrival.
+    reached: HashSet<String>,
 }
 
 impl Logs {
@@ -51,13 +53,20 @@ impl Logs {
             };
             let mut lines = log.lines();
             while let Some(Ok(line)) = lines.next().await {
-                collected.lock().arrivals.extend(Entry::parse(&line).and_then(Entry::into_arrival));
+                let Some(Entry::Request(arrival)) = Entry::parse(&line) else { continue };
+                let mut collected = collected.lock();
+                collected.arrivals.push(arrival);
+                collected.reached.insert(name.clone());
             }
         });
     }
 
     pub fn arrivals(&self) -> Vec<Arrival> {
         self.collected.lock().arrivals.clone()
+    }
+
+    pub fn has_arrival_at(&self, pod: &Pod) -> bool {
+        self.collected.lock().reached.contains(&pod.name_any())
     }
 }
 
