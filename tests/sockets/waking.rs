@@ -167,18 +167,32 @@ async fn without_scale_wakegate_only_proxies() {
     assert!(shop.api.log().iter().all(|call| call.resource != "deployments"));
 }
 
+/// Wakes a workload whose zero Helm manages, while one kind of call meets `fault`.
+async fn wake_a_managed_zero(verb: Verb, target: &'static str, fault: Fault) -> App {
+    let (shop, gate) = serve(scaled("1h"), []).await;
+    let entry = json!({"manager": "helm", "fieldsV1": {"f:spec": {"f:replicas": {}}}});
+    shop.patch("deployments", json!({"metadata": {"managedFields": [entry]}}));
+    shop.api.inject(verb, target, fault);
+    let _request = gate.get("/").spawn();
+    shop.is_scaled_to(1).await;
+    shop
+}
+
+#[tokio::test]
+async fn a_wake_frees_the_count_from_its_field_manager_when_the_api_is_slow() {
+    let slow = Fault::Delay(Duration::from_millis(600));
+    let shop = wake_a_managed_zero(Verb::Get, "deployments", slow).await;
+    let last = shop.api.calls(Verb::Patch, SCALE).pop().expect("it gave up");
+    assert_eq!(last.body["spec"], Value::Null);
+}
+
 #[tokio::test]
 async fn a_wake_does_not_depend_on_freeing_the_count_from_its_field_manager() {
     for (verb, target, fault) in [
         (Verb::Get, "deployments", Fault::Hang),
         (Verb::Patch, "deployments/scale", Fault::Status(403)),
     ] {
-        let (shop, gate) = serve(scaled("1h"), []).await;
-        let entry = json!({"manager": "helm", "fieldsV1": {"f:spec": {"f:replicas": {}}}});
-        shop.patch("deployments", json!({"metadata": {"managedFields": [entry]}}));
-        shop.api.inject(verb, target, fault);
-        let _request = gate.get("/").spawn();
-        shop.is_scaled_to(1).await;
+        let shop = wake_a_managed_zero(verb, target, fault).await;
         assert!(!shop.api.calls(verb, target).is_empty());
     }
 }
