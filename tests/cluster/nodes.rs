@@ -107,8 +107,7 @@ async fn with_a_pod_on_each_node() -> Namespace {
             "spec": {"nodeName": node, "containers": [container], "terminationGracePeriodSeconds": 1},
         })
     };
-    eventually("the namespace's account", async || namespace.try_apply(&NODES.map(pod)).await.ok())
-        .await;
+    namespace.apply(&NODES.map(pod)).await;
     let pods = NODES.map(|node| format!("pod/{node}"));
     join_all(pods.iter().map(|pod| namespace.until(pod, ".status.phase", "Running"))).await;
     namespace

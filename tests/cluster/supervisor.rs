@@ -209,7 +209,6 @@ async fn from_an_empty_image_it_announces_to_every_address_of_a_headless_service
         "volumes": [{"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}],
     });
     let service = json!({"clusterIP": "None", "selector": {"kind": "gate"}});
-    namespace.kubectl("wait --for create serviceaccount/default --timeout 2m").await;
     let gates = ["gate-1", "gate-2"];
     namespace.apply(&gates.map(|name| object("Pod", name, mute.clone()))).await;
     namespace.apply(&[object("Service", "gate", service), object("Pod", "app", app)]).await;

@@ -47,15 +47,17 @@ impl Api {
 
     /// Waits until `holds` is true of the object, and gives it.
     pub async fn until(&self, object: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        in_time(&format!("{what} in {}/{object}", self.namespace), async {
-            loop {
-                let found = self.get(object).await;
-                if holds(&found) {
-                    return found;
-                }
-                tokio::time::sleep(POLL).await;
+        in_time(&format!("{what} in {}/{object}", self.namespace), self.poll(object, holds)).await
+    }
+
+    /// The same with no bound, for a caller that sets its own.
+    pub async fn poll(&self, object: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        loop {
+            let found = self.get(object).await;
+            if holds(&found) {
+                return found;
             }
-        })
-        .await
+            tokio::time::sleep(POLL).await;
+        }
     }
 }

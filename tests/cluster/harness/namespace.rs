@@ -18,6 +18,9 @@ impl Namespace {
     pub async fn empty() -> Self {
         let namespace = Self { name: format!("wakegate-test-{:08x}", fastrand::u32(..)) };
         namespace.apply(&[named("Namespace", &namespace.name)]).await;
+        // The API server refuses a pod until the controllers have made this account.
+        let api = Api::connect(&namespace).await;
+        api.until("serviceaccounts/default", "its creation", |it| !it.is_null()).await;
         namespace
     }
 

@@ -98,7 +98,7 @@ impl Workload {
         match self.stop {
             Stop::FinishRequests => {}
             Stop::PreStopSleep => {
-                container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 1}}})
+                container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 3}}})
             }
             Stop::Linger => arguments.push("--linger".into()),
         }

@@ -22,7 +22,7 @@ async fn a_pod_wakes_it_by_its_ordinary_name_and_so_does_a_host_on_the_shared_po
     assert_eq!(pod.run("wget -q -O - http://shop/").await, "hello");
     shop.until_replicas(0).await;
 
-    let response = caller::get(cluster_address(&release.namespace, "wakegate").await, "/").await;
+    let response = caller::get(release.shared_port().await, "/").await;
     assert_eq!(served_by(&response), shop.journal.pods()[1].name);
 }
 

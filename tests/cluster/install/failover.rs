@@ -42,7 +42,9 @@ impl Fixture {
         let release = Release::install().await;
         let open = || Shop::open(&release, 0, json!({"scale": {"idleAfter": "4s"}}));
         let (busy, quiet, cold) = tokio::join!(open(), open(), open());
-        let (leader, follower) = release.leader_and_follower().await;
+        let leader = release.leader().await;
+        let follower =
+            release.replicas().await.into_iter().find(|it| it.name != leader.name).unwrap();
         Self { busy, quiet, cold, leader, follower, release }
     }
 
@@ -68,7 +70,7 @@ impl Fixture {
         // The newest are merely still on their way.
         hit.retain(|call| call.began < steady || call.outcome.is_some());
         if signal == "STOP" {
-            assert_eq!(release.leader_and_follower().await.0, *follower);
+            assert_eq!(release.leader().await, *follower);
             shell.signal(leader, "CONT").await;
         }
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde_json::json;
 
+use super::support::each;
 use super::support::release::Release;
 use super::support::shop::Shop;
 use super::support::steady_load::SteadyLoad;
-use super::support::{cluster_address, each};
 use crate::harness::caller::{self, HOST, served_by};
 use crate::harness::journal::Pod;
 use crate::harness::load::Load;
@@ -29,7 +29,7 @@ async fn an_upgrade_under_load_with_queued_requests_and_open_streams_fails_nothi
     let front = busy.front().await;
     let port = busy.front_at(&old[0]).await.port();
     let (load, steady_load) = (Load::start(front), SteadyLoad::start(front));
-    let shared = SteadyLoad::start(cluster_address(&release.namespace, "wakegate").await);
+    let shared = SteadyLoad::start(release.shared_port().await);
 
     cold.journal.stall_new_pods();
     let (mut streams, mut queued) = (Vec::new(), Vec::new());

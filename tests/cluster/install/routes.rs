@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::support::cluster_address;
 use super::support::release::Release;
-use super::support::shop::{self, until_connectable};
+use super::support::shop::{self};
 use crate::harness::caller::{self, HOST, served_by};
 use crate::harness::journal::Journal;
 use crate::harness::namespace::Namespace;
@@ -43,8 +42,7 @@ async fn paths_of_one_host_wake_different_workloads_and_one_that_cannot_start_fa
             .until(&format!("activation/{name}"), ".status.conditions[0].reason", "Valid")
             .await;
     }
-    let address = cluster_address(&release.namespace, "wakegate").await;
-    until_connectable(address).await;
+    let address = release.shared_port().await;
     let pod_for = async |path| {
         let response = caller::get(address, path).await;
         response.headers()[crate::wire::SERVED_BY].to_str().unwrap().to_owned()
@@ -58,7 +56,7 @@ async fn paths_of_one_host_wake_different_workloads_and_one_that_cannot_start_fa
     let response = caller::get(address, "/name").await;
     assert!(served_by(&response).starts_with("api-"));
     assert_eq!(response.headers()["wakegate-fallback"], "true");
-    assert_eq!(namespace.get("deployments/broken").await["spec"]["replicas"], 1);
+    namespace.until("deployment/broken", ".spec.replicas", 1).await;
 
     crate::harness::eventually("the rate to add a pod", async || {
         futures_util::future::join_all([(); 5].map(|()| pod_for("/"))).await;

@@ -110,7 +110,8 @@ async fn ping(mut redis: impl AsyncRead + AsyncWrite + Unpin) {
 
 #[tokio::test]
 async fn redis_wakes_through_passthrough_and_is_verified_behind_a_front() {
-    let release = Release::install_with(json!({"tls": {"enabled": true}})).await;
+    // One replica, since the status says nothing of what a follower has heard.
+    let release = Release::install_with(json!({"replicas": 1, "tls": {"enabled": true}})).await;
     let (authority, namespace) = (Authority::new(), &Namespace::empty().await);
     let (own, mut server) = (authority.issue(&[HOST]), redis::stateful_set(0));
     let pod = &mut server["spec"]["template"]["spec"];

@@ -4,7 +4,6 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::support::cluster_address;
 use super::support::release::{DEPLOY, Release};
 use super::support::shop::{self, Shop};
 use super::support::steady_load::SteadyLoad;
@@ -41,7 +40,7 @@ async fn an_upgrade_from_the_release_and_a_rollback_lose_no_request() {
     );
     let services = Services { asleep, waking, streaming };
     let loads = [Load::start(busy.front().await), Load::start(limited.front().await)];
-    let shared = cluster_address(&release.namespace, "wakegate").await;
+    let shared = release.shared_port().await;
     let trickles = [SteadyLoad::start(busy.front().await), SteadyLoad::start(shared)];
 
     let stop = CancellationToken::new();

@@ -149,7 +149,7 @@ impl FaultInjector {
 
     /// For longer than a failover takes.
     async fn freeze_leader(&self, rng: &mut Rng) {
-        let leader = self.leader().await;
+        let leader = self.release.leader().await;
         let _frozen = process_of(&self.release.namespace, &leader.name).await.freeze();
         sleep(Duration::from_secs(rng.u64(11..15))).await;
     }
@@ -215,17 +215,8 @@ impl FaultInjector {
     async fn replica_to_end(&self, rng: &mut Rng) -> Replica {
         let mut others = self.release.replicas().await;
         others.retain(|replica| replica.name != self.spared_name);
-        let (any, leader) = (rng.choice(others).unwrap(), self.leader().await);
+        let (any, leader) = (rng.choice(others).unwrap(), self.release.leader().await);
         if leader.name == self.spared_name { any } else { leader }
-    }
-
-    async fn leader(&self) -> Replica {
-        eventually("a leader", async || {
-            let lease = self.release.namespace.get("leases/wakegate-leader").await;
-            let mut replicas = self.release.replicas().await.into_iter();
-            replicas.find(|replica| lease["spec"]["holderIdentity"] == *replica.name)
-        })
-        .await
     }
 }
 

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::support::app::{App, Tool};
 use super::support::tenant::{Tenant, idle_after, never_bypassed};
 use super::support::{callers, install};
+use crate::install::support::shop;
 
 async fn install_with(tool: Tool) -> App {
     let app = App::install(Tenant::new(&install::shared().await).await, tool, json!({})).await;
@@ -48,6 +49,8 @@ async fn is_diverted_again(tool: Tool) {
         app.until_path("Proxied", "BypassNever").await;
         app.deploy().await;
         app.until_diverted().await;
+        let replicas = app.release.replicas().await;
+        shop::until_front_leads_to(&app.namespace, replicas.iter().map(|it| it.ip)).await;
         load.until_steady().await;
     }
     app.until_path("Proxied", "BypassNever").await;

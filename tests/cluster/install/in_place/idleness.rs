@@ -1,9 +1,9 @@
 //! The pods' counters tell a connection that is in use from probes and scrapes.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::{interval, sleep};
+use tokio::time::{Instant, interval, sleep, timeout_at};
 
 use super::support::app::{App, DEPLOYMENT, Tool};
 use super::support::tenant::{SERVICE, Tenant, idle_after};
@@ -94,15 +94,12 @@ async fn sleeps_while_scraped(keep_scraping: impl AsyncFnOnce(&App)) -> App {
         sleep(SCRAPED_IDLE).await;
         assert_ne!(app.api.get(DEPLOYMENT).await["spec"]["replicas"], 0, "it slept too soon");
         app.until_path("Proxied", "MayBeIdle").await;
-        while app.api.get(DEPLOYMENT).await["spec"]["replicas"] != 0 {
-            let quiet = last_request.elapsed();
-            assert!(quiet <= 2 * SCRAPED_IDLE + Duration::from_secs(60), "awake after {quiet:?}");
-            sleep(Duration::from_millis(500)).await;
-        }
+        app.api.poll(DEPLOYMENT, |it| it["spec"]["replicas"] == 0).await;
     };
+    let deadline = last_request + 2 * SCRAPED_IDLE + Duration::from_secs(60);
     tokio::select! {
         () = keep_scraping(&app) => unreachable!("the scrapes have no end"),
-        () = sleeps => {}
+        slept = timeout_at(deadline, sleeps) => slept.expect("it is still awake"),
     }
     let quiet = last_request.elapsed();
     measured(format!("idle after {SCRAPED_IDLE:?}: asleep {quiet:.0?} after the last request"));

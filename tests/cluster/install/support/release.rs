@@ -1,11 +1,11 @@
 //! A Helm release in a namespace of its own, which enforces the restricted pod security level.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{each, helm, ip};
+use super::{cluster_address, each, helm, ip, shop};
 use crate::harness::namespace::Namespace;
 use crate::harness::{caller, command, eventually};
 
@@ -99,13 +99,21 @@ impl Release {
         .await;
     }
 
-    /// The leader, and one replica that is not.
-    pub async fn leader_and_follower(&self) -> (Replica, Replica) {
-        let lease = self.namespace.get("leases/wakegate-leader").await;
-        let leads = |replica: &Replica| lease["spec"]["holderIdentity"] == *replica.name;
-        let (mut leaders, mut followers): (Vec<_>, Vec<_>) =
-            self.replicas().await.into_iter().partition(leads);
-        (leaders.pop().expect("nobody leads"), followers.pop().expect("nobody follows"))
+    /// Waits until a running replica holds the Lease.
+    pub async fn leader(&self) -> Replica {
+        eventually("a leader", async || {
+            let lease = self.namespace.get("leases/wakegate-leader").await;
+            let mut replicas = self.replicas().await.into_iter();
+            replicas.find(|replica| lease["spec"]["holderIdentity"] == *replica.name)
+        })
+        .await
+    }
+
+    /// The address of the shared HTTP port, once it accepts connections.
+    pub async fn shared_port(&self) -> SocketAddr {
+        let address = cluster_address(&self.namespace, "wakegate").await;
+        shop::until_connectable(address).await;
+        address
     }
 
     /// The replicas' user name.

@@ -110,7 +110,7 @@ async fn a_label_is_enough_and_it_outlives_killed_leaders_and_an_uninstall() {
 
     // The worker's job keeps the sleep half done.
     preview.start_job(15).await;
-    let (leader, _) = release.leader_and_follower().await;
+    let leader = release.leader().await;
     let process = Process::in_container(async || Some(leader.container.clone())).await;
     namespace.kubectl("annotate environment/auto wakegate.dev/sleep=now").await;
     preview.until_count("deployments/worker", 0).await;
@@ -121,7 +121,7 @@ async fn a_label_is_enough_and_it_outlives_killed_leaders_and_an_uninstall() {
 
     // Pods that do not listen keep the wake half done.
     preview.journal.stall_new_pods();
-    let (leader, _) = release.leader_and_follower().await;
+    let leader = release.leader().await;
     namespace.kubectl("annotate environment/auto wakegate.dev/wake=now").await;
     preview.until_count("deployments/web", 2).await;
     preview.until_ready(&[COUNTS[0], COUNTS[3]]).await;

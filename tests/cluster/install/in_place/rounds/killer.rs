@@ -9,7 +9,6 @@ use tokio::sync::watch;
 
 use super::audit::FAILOVER;
 use super::round::pause_up_to;
-use crate::harness::eventually;
 use crate::harness::process::Process;
 use crate::install::support::release::{Release, Replica};
 
@@ -91,12 +90,7 @@ impl Killer {
 }
 
 async fn leader(release: &Release) -> (Replica, Process) {
-    let leader = eventually("a leader", async || {
-        let lease = release.namespace.get("leases/wakegate-leader").await;
-        let mut replicas = release.replicas().await.into_iter();
-        replicas.find(|replica| lease["spec"]["holderIdentity"] == *replica.name)
-    })
-    .await;
+    let leader = release.leader().await;
     let process = Process::in_container(async || Some(leader.container.clone())).await;
     (leader, process)
 }

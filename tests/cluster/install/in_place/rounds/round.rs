@@ -39,9 +39,12 @@ pub async fn run(app: &App, callers: &Callers, killer: &Killer, is_interrupted: 
     // The pod may still be stopping, and the lagging node still has the rules from before.
     pause_up_to(LAG + Duration::from_secs(2)).await;
     callers.send(Traffic::Requests);
-    until_path(app, "Holding").await;
-    app.api.until(DEPLOYMENT, "a ready pod", |it| it["status"]["readyReplicas"] == 1).await;
-    killer.offer(Switch::HoldingToDirect);
+    // If the wake comes before Kubernetes has acted on the zero, the pod stays and nothing is held.
+    let woken = app.api.until(ACTIVATION, "a new path", |it| it["status"]["path"] != "Proxied");
+    if woken.await["status"]["path"] == "Holding" {
+        app.api.until(DEPLOYMENT, "a ready pod", |it| it["status"]["readyReplicas"] == 1).await;
+        killer.offer(Switch::HoldingToDirect);
+    }
     use_until_direct(app, callers).await;
 }
 
