@@ -22,7 +22,6 @@ use crate::schedule::Effect;
 
 pub async fn explain(session: &Session, name: &SubjectName, timeout: Timeout) -> Result<()> {
     let subject = Subject::find_owner(session, name).await?;
-    let name = subject.id.name.clone();
     let (mut diagnosis, answer) =
         tokio::join!(subject.diagnose(session), ask(session, &subject, timeout));
     let (subject, explanation) = match answer {
@@ -47,7 +46,8 @@ pub async fn explain(session: &Session, name: &SubjectName, timeout: Timeout) ->
     let fault = fault.map(|it| format!("{} ({})", it.message, it.reason));
     section("Its configuration needs fixing", fault.or(subject.invalid()));
 
-    let paused = format!("it is paused, so requests get 503; `wakegate wake {name}` lifts that");
+    let wake = session.suggest_for("wake", &subject);
+    let paused = format!("it is paused, so requests get 503; {wake} lifts that");
     let scheduled = "a window of its schedule pauses it now, so requests get 503".to_owned();
     let scheduled = (subject.scheduled() == Effect::Paused).then_some(scheduled);
     let mut blocks: Vec<_> = subject

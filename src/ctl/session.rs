@@ -1,5 +1,6 @@
 //! A command's connection to one namespace, and the calls that several commands make.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::error::{Error, Result, cannot, unable};
 use crate::clock;
-use crate::kubernetes::crd::{StoredObject, ValidSpec};
+use crate::kubernetes::crd::{Kind, StoredObject, ValidSpec};
 use crate::kubernetes::{
     Access, ApiError, Cluster, Diagnosis, StartError, StoredActivation, Watched, call, diagnose,
     found, list_where, patching,
@@ -52,6 +53,18 @@ impl Session {
 
     pub fn activations(&self) -> Api<DynamicObject> {
         self.cluster.activations(Some(&self.namespace))
+    }
+
+    /// A command to suggest, in backticks. It names the namespace if the user did.
+    pub fn suggest(&self, arguments: impl Display) -> String {
+        let flag = self.cluster.namespace.as_ref().map(|namespace| format!(" -n {namespace}"));
+        format!("`wakegate {arguments}{}`", flag.unwrap_or_default())
+    }
+
+    /// The same for a command about one object. A bare name would find an Activation first.
+    pub fn suggest_for(&self, command: &str, object: &StoredObject) -> String {
+        let kind = if object.kind == Kind::Environment { "environment/" } else { "" };
+        self.suggest(format_args!("{command} {kind}{}", object.id.name))
     }
 
     /// For `map_err`: tells a cluster that is out of reach from one that refuses this call.

@@ -180,8 +180,10 @@ pub async fn status(session: &Session, flags: &StatusFlags) -> Result<()> {
     rows.sort_by(|a, b| a.id.namespace.cmp(&b.id.namespace));
     if rows.is_empty() && flags.output == Format::Table {
         let place = if flags.all_namespaces { "any namespace" } else { &session.namespace };
+        let [one, all] =
+            ["enable SERVICE --in-place", "enable --all"].map(|it| session.suggest(it));
         terminal::eprint(format!(
-            "No Activations in {place}. `wakegate enable SERVICE --in-place` makes one, and `wakegate enable --all` an Environment."
+            "No Activations in {place}. {one} makes one, and {all} an Environment."
         ));
     }
     printer.print(&rows)?;

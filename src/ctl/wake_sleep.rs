@@ -62,7 +62,7 @@ pub async fn wake(session: &Session, flags: &WakeFlags) -> Result<()> {
             return Err(unable!("{name} was paused again in the meantime"));
         }
         if !is_observed && session::REACTION_TIMEOUT.deadline(began) <= clock::now() {
-            return Err(still_pending(&now));
+            return Err(still_pending(session, &now));
         }
         if diagnose_at <= clock::now() {
             let latest = now.diagnose(session).await.summary();
@@ -76,10 +76,13 @@ pub async fn wake(session: &Session, flags: &WakeFlags) -> Result<()> {
     });
     match awake.await? {
         Some(()) => say!("{name} is awake after {}.", HumanDuration(clock::now() - began)),
-        None if !is_observed => return Err(still_pending(&*subject.read_again(session).await?)),
+        None if !is_observed => {
+            return Err(still_pending(session, &*subject.read_again(session).await?));
+        }
         None => {
             let cause = subject.read_again(session).await?.diagnose(session).await.summary();
-            let cause = cause.unwrap_or_else(|| format!("see `wakegate explain {name}`"));
+            let cause = cause
+                .unwrap_or_else(|| format!("see {}", session.suggest_for("explain", &subject)));
             return Err(unable!("{name} is not awake after {limit}: {cause}"));
         }
     }
@@ -125,9 +128,8 @@ pub async fn sleep(session: &Session, flags: &SleepFlags) -> Result<()> {
     session.annotate(&subject, annotations).await?;
     say!("Asked wakegate to put {workload} to sleep. Open requests get up to 30s to finish.");
     if subject.kind == Kind::Environment {
-        say!(
-            "Running Jobs are waited for, however long they take; `wakegate wake {name}` calls it off."
-        );
+        let wake = session.suggest_for("wake", &subject);
+        say!("Running Jobs are waited for, however long they take; {wake} calls it off.");
     }
     if subject.status.path == Some(TrafficPath::Direct) {
         say!("wakegate first returns to the path. Direct connections end with their pods.");
@@ -140,7 +142,7 @@ pub async fn sleep(session: &Session, flags: &SleepFlags) -> Result<()> {
 
     let is_done = |now: &Subject| now.status.observed_sleep != subject.status.observed_sleep;
     if subject.until(session, limit, is_done).await?.is_none() {
-        return Err(still_pending(&*subject.read_again(session).await?));
+        return Err(still_pending(session, &*subject.read_again(session).await?));
     }
     if subject.kind == Kind::Environment {
         say!("Its entries and workers are shutting down, and the other members follow.");
@@ -148,29 +150,29 @@ pub async fn sleep(session: &Session, flags: &SleepFlags) -> Result<()> {
             now.status.activity.as_ref().is_some_and(|it| (it.pods, it.starting) == (0, 0))
         };
         if subject.until(session, limit, has_no_pod).await?.is_none() {
-            return Err(unable!(
-                "not every member is at zero after {limit}; see `wakegate status {name}`"
-            ));
+            let status = session.suggest_for("status", &subject);
+            return Err(unable!("not every member is at zero after {limit}; see {status}"));
         }
     }
     say!("{workload} is at zero, and its pods are shutting down.");
     if stays_paused {
-        say!("{}", paused_notice(name));
+        say!("{}", paused_notice(session, &subject));
     } else {
         say!("{name} is asleep. The next request wakes it.");
     }
     Ok(())
 }
 
-pub fn paused_notice(name: &Name) -> String {
-    format!("{name} is paused: requests get 503 until `wakegate wake {name}`.")
+pub fn paused_notice(session: &Session, subject: &StoredObject) -> String {
+    let wake = session.suggest_for("wake", subject);
+    format!("{} is paused: requests get 503 until {wake}.", subject.id.name)
 }
 
-fn still_pending(subject: &StoredObject) -> Error {
+fn still_pending(session: &Session, subject: &StoredObject) -> Error {
     let fault = session::fault(subject).map(|fault| fault.message.clone());
     let cause = fault.unwrap_or_else(|| match (subject.kind, session::ready_condition(subject)) {
         (Kind::Environment, Some(_)) => {
-            format!("see `wakegate explain environment/{}`", subject.id.name)
+            format!("see {}", session.suggest_for("explain", subject))
         }
         _ => session::unanswered(subject),
     });

@@ -207,7 +207,8 @@ async fn find_activation(
             Err(unable!("Activation {activation} already exists, and names other Services"))
         }
         Some(front) if front != name => Err(unable!(
-            "Service {name} lists the pods for {front}, the front of Activation {activation}; to move that, run `wakegate enable {front} --in-place`"
+            "Service {name} lists the pods for {front}, the front of Activation {activation}; to move that, run {}",
+            session.suggest(format_args!("enable {front} --in-place"))
         )),
         _ if !declared.hosts.is_empty() => Err(unable!(
             r#"Activation {activation} has hosts, which it cannot keep in place; route them to Service {name}, run `kubectl patch activation {activation} -n {namespace} --type merge -p '{{"spec":{{"hosts":null}}}}'`, and try again"#

@@ -64,7 +64,7 @@ pub async fn force(session: &Session, flags: &SleepFlags) -> Result<()> {
     say!("Paused {name}.");
     let stopped = stop(session, &activation, &mut ownership, owned).await;
     let released = session.annotate(&activation, json!({FORCING_ANNOTATION: null})).await;
-    say!("{}", paused_notice(name));
+    say!("{}", paused_notice(session, &activation));
     stopped.and(released)
 }
 
@@ -94,10 +94,10 @@ async fn stop(
         }
         Ok((clock::now() - last_seen >= QUIET_PERIOD).then_some(()))
     });
-    let name = &activation.id.name;
-    settled.await?.ok_or_else(|| {
-        unable!("its pods keep being replaced; `wakegate explain {name}` may tell by what")
-    })
+    let explain = session.suggest_for("explain", activation);
+    settled
+        .await?
+        .ok_or_else(|| unable!("its pods keep being replaced; {explain} may tell by what"))
 }
 
 /// Force-deletes the pods that are not in `deleted`, and returns how many that was.
