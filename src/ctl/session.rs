@@ -28,11 +28,14 @@ pub const REACTION_TIMEOUT: Timeout = Timeout::After(Duration::from_secs(30));
 pub struct Session {
     pub cluster: Cluster,
     pub namespace: Name,
+    /// The flags by which the user chose these, as a shell needs them, each after a space.
+    flags: String,
 }
 
 impl Session {
     /// Connects. The default namespace is that of the kubeconfig's context, as in kubectl.
     pub async fn open(access: Access) -> Result<Self> {
+        let flags = flags(&access);
         let cluster = Cluster::connect(access).await.map_err(|error| match error {
             StartError::NoConfig(cause) => {
                 unable!("no cluster: {cause}; name one with --kubeconfig or KUBECONFIG")
@@ -41,7 +44,8 @@ impl Session {
         })?;
         let of_context = || cluster.client.default_namespace().parse();
         let namespace = cluster.namespace.clone().map_or_else(of_context, Ok);
-        Ok(Self { namespace: namespace.map_err(cannot("use the context's namespace"))?, cluster })
+        let namespace = namespace.map_err(cannot("use the context's namespace"))?;
+        Ok(Self { cluster, namespace, flags })
     }
 
     pub fn api<K>(&self) -> Api<K>
@@ -55,10 +59,9 @@ impl Session {
         self.cluster.activations(Some(&self.namespace))
     }
 
-    /// A command to suggest, in backticks. It names the namespace if the user did.
+    /// A command to suggest, in backticks. It goes to the same cluster and namespace.
     pub fn suggest(&self, arguments: impl Display) -> String {
-        let flag = self.cluster.namespace.as_ref().map(|namespace| format!(" -n {namespace}"));
-        format!("`wakegate {arguments}{}`", flag.unwrap_or_default())
+        format!("`wakegate {arguments}{}`", self.flags)
     }
 
     /// The same for a command about one object. A bare name would find an Activation first.
@@ -122,6 +125,17 @@ impl Session {
         let workload = declared.scale.as_ref().map(|scale| &scale.target);
         diagnose(&self.cluster, &self.namespace, &declared.service, workload).await
     }
+}
+
+fn flags(Access { namespace, kubeconfig, context }: &Access) -> String {
+    let flags = [
+        ("-n", namespace.as_deref()),
+        ("--context", context.as_deref()),
+        ("--kubeconfig", kubeconfig.as_ref().and_then(|it| it.to_str())),
+    ];
+    let given =
+        flags.into_iter().filter_map(|(flag, value)| Some((flag, shlex::try_quote(value?).ok()?)));
+    given.map(|(flag, value)| format!(" {flag} {value}")).collect()
 }
 
 pub async fn list<K: Watched>(

@@ -27,7 +27,7 @@ pub async fn scalable_workload(
     flags: &EnableFlags,
     selector: &Selector,
 ) -> Result<WorkloadRef> {
-    let Session { cluster, namespace } = session;
+    let Session { cluster, namespace, .. } = session;
     let workload = match &flags.workload {
         Some(named) => {
             let scale = read_scale(cluster, namespace, named).await;

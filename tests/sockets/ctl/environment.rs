@@ -177,5 +177,5 @@ async fn sleep_returns_only_once_the_dependencies_are_at_zero_too() {
     preview.worker.ends(&job);
     sleep.exits_with(0).await;
     assert_eq!(preview.counts(), Preview::ASLEEP);
-    assert_says(&sleep.file("stdout"), &["`wakegate wake environment/preview -n team-a`"]);
+    assert_says(&sleep.file("stdout"), &["`wakegate wake environment/preview -n team-a"]);
 }

@@ -221,7 +221,7 @@ async fn an_interrupted_move_to_a_front_finds_its_activation_again() {
 #[tokio::test]
 async fn it_names_what_keeps_a_front_from_moving() {
     let (shop, _leader) = behind_a_front(scaled("1h")).await;
-    shop.refuses(APPLY, "run `wakegate enable store --in-place -n team-a`").await;
+    shop.refuses(APPLY, "run `wakegate enable store --in-place -n team-a").await;
     shop.patch("activations", json!({"spec": {"hosts": [HOST]}}));
     shop.refuses(MOVE, "has hosts").await;
     shop.patch("activations", json!({"spec": {"hosts": null}}));

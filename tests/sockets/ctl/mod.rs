@@ -67,6 +67,20 @@ async fn the_namespace_and_context_are_chosen_as_by_kubectl() {
 }
 
 #[tokio::test]
+async fn a_suggested_command_goes_to_the_same_cluster_and_namespace() {
+    let api = Api::start();
+    let kubeconfig = json!({
+        "contexts": [{"name": "eu prod", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": api.url()}}],
+    });
+    let arguments = ["status", "-n", "two", "--context", "eu prod", "--kubeconfig", "config"];
+    let status = Launch::new(&arguments).file("config", &kubeconfig.to_string()).spawn();
+    status.exits_with(0).await;
+    let suggestion = "`wakegate enable --all -n two --context 'eu prod' --kubeconfig config`";
+    assert_says(&status.log(), &[suggestion]);
+}
+
+#[tokio::test]
 async fn failures_name_their_cause() {
     let shop = Api::start().app("shop").activated(scaled("1h"));
     shop.refuses("wake shoe", "namespace team-a has no Activation shoe").await;

@@ -6,7 +6,7 @@ use crate::support::*;
 #[tokio::test]
 async fn wake_lifts_a_pause_and_returns_once_a_pod_serves() {
     let (shop, gate) = serve(scaled("1h"), []).await;
-    let phrases = ["is paused", "`wakegate wake shop -n team-a`"];
+    let phrases = ["is paused", "`wakegate wake shop -n team-a"];
     assert_says(&shop.output("sleep shop --pause").await, &phrases);
     gate.reaches("Paused").await;
 
