@@ -45,7 +45,7 @@ pub struct Steady {
     /// Requests a second
     #[arg(short, long, value_name = "N", default_value = "100", value_parser = value_parser!(u32).range(1..=10_000))]
     pub rate: u32,
-    /// How long the load runs before the change, and after it has settled
+    /// How long the load runs before the change and after it, once each pod has had a request
     #[arg(long, value_name = "D", default_value = "2s", value_parser = units::duration)]
     pub margin: Duration,
     /// How many replicas there are at first [default: 3; locally there is one]

@@ -20,7 +20,8 @@ use crate::journal::ID_HEADER;
 use crate::report::Report;
 use crate::{output, wait};
 
-/// The most requests of a scenario, since each is kept for the audit.
+/// The most requests of a scenario, since each is kept for the audit. The waits for a request at
+/// each replica can add half as many.
 const MAX_REQUESTS: u32 = 2_000_000;
 /// How long the last records may take to come in.
 const RECORDS_LIMIT: Duration = Duration::from_secs(15);
@@ -138,7 +139,8 @@ impl<P: Platform> Script<'_, P> {
 
     /// Lets requests race the sleep, and at last lets the sleep complete before they come.
     async fn waves(&self, steady: &Steady) -> Result<()> {
-        let wave = steady_load(steady.rate, steady.margin, PAUSES.len() as u32 + 2)?;
+        check_size(steady.rate, steady.margin * (PAUSES.len() as u32 + 2))?;
+        let wave = Load::Rate(Profile::level(steady.rate, steady.margin));
         self.generator.drive(&wave, pending()).await?;
         for share in PAUSES {
             sleep(self.settings.idle_after.mul_f64(share)).await;
@@ -154,29 +156,36 @@ impl<P: Platform> Script<'_, P> {
         change: Change,
         label: &'static str,
     ) -> Result<Range<Duration>> {
-        let load = steady_load(steady.rate, 2 * steady.margin + self.settings.timeout, 1)?;
+        let longest = 2 * steady.margin + self.settings.timeout;
+        check_size(steady.rate, longest)?;
+        let load = Load::Rate(Profile::level(steady.rate, longest + 2 * self.reach_limit()));
         let mut outcome = Err(anyhow!("the {label} did not settle within --timeout"));
         let changing = async {
             self.until_all_reached().await;
             sleep(steady.margin).await;
             let began = self.generator.elapsed();
             self.generator.mark(label);
-            outcome = self.platform.change(change).await.map(|()| began..self.generator.elapsed());
+            let changed = self.platform.change(change).await;
             self.generator.mark("settled");
-            if outcome.is_ok() {
+            if changed.is_ok() {
                 self.until_all_reached().await;
             }
+            outcome = changed.map(|()| began..self.generator.elapsed());
             sleep(steady.margin).await;
         };
         self.generator.drive(&load, changing).await?;
         outcome
     }
 
-    /// wakegate may hear of a pod later than we do, and a pod without traffic tests nothing.
+    /// Waits until each replica has had a request, since wakegate may hear of one later than we do.
     async fn until_all_reached(&self) {
         let reached = async || Ok(self.platform.all_reached().await?.then_some(()));
-        // At a low rate some pod may stay without. The report counts those that were reached.
-        let _ = wait::until("a request at each replica", self.settings.timeout / 4, reached).await;
+        // At a low rate some pod may get none. The report counts those that were reached.
+        let _ = wait::until("a request at each replica", self.reach_limit(), reached).await;
+    }
+
+    fn reach_limit(&self) -> Duration {
+        self.settings.timeout / 4
     }
 
     async fn findings(
@@ -200,11 +209,10 @@ impl<P: Platform> Script<'_, P> {
     }
 }
 
-/// `rate` for `duration`, to be driven up to `times` times.
-fn steady_load(rate: u32, duration: Duration, times: u32) -> Result<Load> {
+fn check_size(rate: u32, duration: Duration) -> Result<()> {
     ensure!(
-        duration.as_secs_f64() * f64::from(rate * times) <= f64::from(MAX_REQUESTS),
+        duration.as_secs_f64() * f64::from(rate) <= f64::from(MAX_REQUESTS),
         "that could be over {MAX_REQUESTS} requests; lower --rate, --margin or --timeout"
     );
-    Ok(Load::Rate(Profile::level(rate, duration)))
+    Ok(())
 }
