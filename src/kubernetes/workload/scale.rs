@@ -11,7 +11,8 @@ use crate::control::{CallError, Scale};
 use crate::kubernetes::client::{ApiError, Cluster, call, call_within, creating, patching};
 use crate::model::{Name, Reason, WorkloadRef};
 
-/// The deadline of each call that a wake can do without. It allows for a busy API server.
+/// The deadline of each of the three calls that a wake can do without. They delay its write, but
+/// a shorter one would give up on a busy API server.
 const DISOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn read(

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::support::release::Release;
-use super::support::shop::{self};
+use super::support::shop;
 use crate::harness::caller::{self, HOST, served_by};
 use crate::harness::journal::Journal;
 use crate::harness::namespace::Namespace;

@@ -7,6 +7,7 @@ mod callers;
 mod killer;
 mod round;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -15,7 +16,7 @@ use serde_json::json;
 
 use self::audit::Evidence;
 use self::callers::Callers;
-use self::killer::Killer;
+use self::killer::{Killer, Switch};
 use super::support::app::App;
 use super::support::destinations::Destinations;
 use super::support::{install, tenant};
@@ -31,7 +32,7 @@ async fn no_request_is_lost_that_a_plain_service_would_serve() {
     let release = install::own(json!({})).await;
     let destinations = Destinations::trace().await;
     let killer = Killer::default();
-    let began = Instant::now();
+    let (began, last_switches) = (Instant::now(), RefCell::new(Vec::new()));
 
     let serve = async |first: usize| {
         let ports = json!([
@@ -45,7 +46,8 @@ async fn no_request_is_lost_that_a_plain_service_would_serve() {
         for number in (first..rounds).step_by(services) {
             // Each service has both kinds of round in turn.
             let is_interrupted = (first + number / services) % 2 == 1;
-            round::run(&app, &callers, &killer, is_interrupted).await;
+            let last = round::run(&app, &callers, &killer, is_interrupted).await;
+            last_switches.borrow_mut().push(last);
         }
         (callers.finish().await, app)
     };
@@ -83,6 +85,7 @@ async fn no_request_is_lost_that_a_plain_service_would_serve() {
     }
     assert!(lost.is_empty(), "{} of {total} requests:\n{}", lost.len(), lost.join("\n"));
     assert!(!kills.is_empty(), "no leader was killed");
+    assert!(last_switches.borrow().contains(&Switch::HoldingToDirect), "no round held requests");
 }
 
 fn clock(time: std::time::SystemTime) -> impl std::fmt::Display {

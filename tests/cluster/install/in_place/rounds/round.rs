@@ -14,8 +14,8 @@ use crate::install::support::each;
 const SLICE: &str = "endpointslices/shop-wakegate";
 
 /// If `is_interrupted`, requests come back in the middle of the first switch. If not, the callers
-/// keep that switch under a load that is not activity, until it is complete.
-pub async fn run(app: &App, callers: &Callers, killer: &Killer, is_interrupted: bool) {
+/// keep that switch under a load that is not activity, until it is complete. Gives the last switch.
+pub async fn run(app: &App, callers: &Callers, killer: &Killer, is_interrupted: bool) -> Switch {
     callers.send(Traffic::Nothing);
     killer
         .after_last_kill(async || app.api.until(SLICE, "the replicas", lists_a_ready_replica).await)
@@ -41,11 +41,15 @@ pub async fn run(app: &App, callers: &Callers, killer: &Killer, is_interrupted: 
     callers.send(Traffic::Requests);
     // If the wake comes before Kubernetes has acted on the zero, the pod stays and nothing is held.
     let woken = app.api.until(ACTIVATION, "a new path", |it| it["status"]["path"] != "Proxied");
-    if woken.await["status"]["path"] == "Holding" {
+    let last = if woken.await["status"]["path"] == "Holding" {
         app.api.until(DEPLOYMENT, "a ready pod", |it| it["status"]["readyReplicas"] == 1).await;
         killer.offer(Switch::HoldingToDirect);
-    }
+        Switch::HoldingToDirect
+    } else {
+        Switch::ProxiedToDirect
+    };
     use_until_direct(app, callers).await;
+    last
 }
 
 /// Sends requests until every node has heard that wakegate is out of the path.
