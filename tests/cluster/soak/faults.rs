@@ -1,5 +1,6 @@
 //! The faults. Each notes the processes that it killed, and ends only when everything serves again.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
@@ -17,11 +18,13 @@ use crate::harness::node::{LAG, Node, ReservedNode};
 use crate::harness::pki::Authority;
 use crate::harness::process::Process;
 use crate::install::support::release::{Release, Replica};
-use crate::install::support::shop;
+use crate::install::support::{each, shop};
 use crate::install::tls;
 
 const REPLICAS: usize = 3;
 const ADMIN_PORT: u16 = 9090;
+/// From a pod's status to kube-proxy's rules, which it writes at most once a second.
+const RULES_WRITTEN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -175,28 +178,44 @@ impl FaultInjector {
         join_all(self.services.iter().zip(&pods).map(|(service, pods)| service.until_gone(pods)))
             .await;
         let death = began..SystemTime::now();
-        sleep(Duration::from_secs(rng.u64(15..25))).await;
+        let (killed, outage) = (self.reported_running().await, rng.u64(15..25));
+        sleep(Duration::from_secs(outage)).await;
         self.node.reconnect().await;
-        join_all(replicas.iter().map(until_ready)).await;
-        self.until_recovered().await;
-        // The lagging node has then heard of all that the kubelet had to report.
-        sleep(LAG).await;
+        // TCP doubles its pauses, so by then every connection to a dead process has been reset.
+        let all_reset = sleep(began.elapsed().unwrap());
 
-        let replaced_at = SystemTime::now();
         let kill = |victim, ip: IpAddr| Kill {
             victim,
             ip,
             death: death.clone(),
             notice: Notice::Silence,
-            replaced_at,
+            replaced_at: SystemTime::now(),
         };
-        let mut kills: Vec<_> =
-            pods.iter().flatten().map(|it| kill(Victim::Pod(it.id), it.ip)).collect();
+        join_all(replicas.iter().map(until_ready)).await;
+        let mut kills: Vec<_> = replicas.iter().map(|it| kill(Victim::Replica, it.ip)).collect();
+        self.until_recovered().await;
+        // Direct callers go to a dead pod until its kubelet has reported it and their node has heard.
+        let is_reported = async || self.reported_running().await.is_disjoint(&killed).then_some(());
+        eventually("the kubelet to report the deaths", is_reported).await;
+        sleep(LAG + RULES_WRITTEN).await;
+        kills.extend(pods.iter().flatten().map(|it| kill(Victim::Pod(it.id), it.ip)));
+
+        // For 10 s after a reset, conntrack sends a dial from the same port to the same replica,
+        // whatever kube-proxy says. A deleted replica accepts for longer than that.
+        all_reset.await;
         for replica in &replicas {
             self.replace(replica).await;
-            kills.push(kill(Victim::Replica, replica.ip));
         }
         kills
+    }
+
+    /// The ids of the workloads' containers that the API says run on the failing node.
+    async fn reported_running(&self) -> HashSet<String> {
+        let on_node = format!("pods?fieldSelector=spec.nodeName={}", self.node.name);
+        let pods = self.services[0].namespace.get(&on_node).await;
+        let containers = each(&pods["items"]).map(|pod| &pod["status"]["containerStatuses"][0]);
+        let running = containers.filter(|it| it["state"]["running"].is_object());
+        running.map(|it| it["containerID"].to_string()).collect()
     }
 
     /// The journals stay in reach, so that the audit knows what its pods did.
