@@ -69,7 +69,10 @@ async fn every_request_is_accounted_for() {
         let Coverage { calls, direct, pods } = Coverage::of(&soak.record, role);
         assert!(pods > rests.len() / 3, "{role:?} hardly slept: it had {pods} processes");
         assert!(direct < calls, "wakegate was never in the path of {role:?}");
-        assert_eq!(direct > 0, role.may_be_direct(), "{direct} calls to {role:?} were direct");
+        // The entry may wake during a failover, so the audit judges its direct calls one by one.
+        if role != Role::Entry {
+            assert_eq!(direct > 0, role.may_be_direct(), "{direct} calls to {role:?} were direct");
+        }
     }
     join_all(soak.injector.services.iter().map(Service::until_asleep)).await;
     assert!(soak.record.calls.len() >= enough, "this machine is too slow for {enough} requests");

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::call::Failure;
+use super::faults::Fault;
 use super::record::{Call, FailedDial, Kill, Notice, PodId, Record, Victim, overlap};
 use super::workloads::Role;
 use crate::harness::workload::Protocol;
@@ -20,6 +21,8 @@ const MAX_TRIES: usize = 3;
 const HTTP1_REUSE: Duration = Duration::from_secs(1);
 /// How long it may take a silent HTTP/2 connection for live: 10 s idle, and 10 s after a write.
 const HTTP2_SILENCE: Duration = Duration::from_secs(20);
+/// From a failover until no node sends callers to the pods: 5 s to spread, 3 s of lag, and the writes.
+const DIVERTED_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -75,6 +78,9 @@ fn judge(record: &Record, call: &Call, pods: &[PodId]) -> Result<Option<Cause>, 
     if pods.iter().any(|pod| pod.service != call.service) {
         return Err("executed by another service");
     }
+    if call.service == Role::Entry && record.was_direct(call) && !met_a_failover(record, call) {
+        return Err("not proxied");
+    }
     let Err(failure) = &call.outcome else {
         return if pods.is_empty() { Err("answered but never executed") } else { Ok(None) };
     };
@@ -121,6 +127,15 @@ fn unnoticed_for(kill: &Kill, call: &Call) -> Duration {
         }
         Notice::Silence => HTTP1_REUSE,
     }
+}
+
+/// Only the leader diverts a Service, so one that wakes without a leader leads to its pods at first.
+fn met_a_failover(record: &Record, call: &Call) -> bool {
+    use Fault::{ForceDeletePod, KillPod, RollOut, ScaleOutAndIn};
+    record.faults.iter().any(|(fault, span)| {
+        !matches!(fault, RollOut | ScaleOutAndIn | KillPod | ForceDeletePod)
+            && (span.start..span.end + DIVERTED_AFTER).contains(&call.dialed_at)
+    })
 }
 
 fn met_a_killed_process(record: &Record, dial: &FailedDial) -> bool {

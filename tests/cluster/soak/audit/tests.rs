@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::{Cause, audit};
 use crate::install::in_place::support::destinations::ConnectionId;
 use crate::soak::call::{Failure, Kind};
+use crate::soak::faults::Fault;
 use crate::soak::record::{Call, FailedDial, Kill, Notice, PodId, PodRecord, Record, Span, Victim};
 use crate::soak::workloads::Role;
 
@@ -183,4 +184,20 @@ fn a_dial_may_fail_only_at_a_killed_process_or_at_a_direct_service_that_lost_its
     Case::refused(Role::Bypassed, SERVICE).kill_pod(FOREIGN).is(turned_away);
     Case::refused(Role::Bypassed, DESTINATION).kill_pod(VICTIM).is(turned_away);
     Case::refused(Role::Limited, SERVICE).kill_pod(FOREIGN).is(turned_away);
+}
+
+#[test]
+fn a_call_to_the_entry_goes_past_wakegate_only_around_a_failover() {
+    let direct = |fault, span| {
+        let mut case = Case::new(Kind::Get, Ok(()), &[PodId { service: Role::Entry, index: 0 }]);
+        (case.0.calls[0].service, case.0.calls[0].dialed_at) = (Role::Entry, at(15));
+        case.0.pods[0].ip = DESTINATION;
+        case.0.faults.push((fault, span));
+        case
+    };
+    direct(Fault::FreezeLeader, seconds(1, 6)).is(Ok(None));
+
+    direct(Fault::FreezeLeader, seconds(1, 4)).is(Err("not proxied"));
+    direct(Fault::FreezeLeader, seconds(16, 30)).is(Err("not proxied"));
+    direct(Fault::RollOut, seconds(1, 30)).is(Err("not proxied"));
 }
