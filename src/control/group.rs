@@ -27,6 +27,7 @@ pub struct GroupView {
     pub phase: Option<Phase>,
     pub awake_since: Moment,
     pub sleep_at: Moment,
+    pub is_sleep_due: bool,
 }
 
 impl<C> Group<C> {
@@ -52,6 +53,7 @@ impl<C> Group<C> {
     pub fn publish(&self, new: GroupView) {
         let is_known = self.view.borrow().as_ref().is_some_and(|old| {
             (&old.spec, old.phase, old.awake_since) == (&new.spec, new.phase, new.awake_since)
+                && old.is_sleep_due == new.is_sleep_due
                 && (old.sleep_at..=old.sleep_at + SLEEP_AT_SLACK).contains(&new.sleep_at)
         });
         if !is_known {

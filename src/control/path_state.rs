@@ -75,6 +75,7 @@ impl PathState {
         let pods = self.exposed_pods(spec, endpoints);
         DirectTraffic {
             until: until.unwrap_or(Moment::START),
+            may_begin: self.decision.is_some_and(|it| it.selects_pods),
             busy_at: self.meter.busy_at(),
             quiet_at: self.meter.quiet_at(&pods, self.failure.is_some()),
         }

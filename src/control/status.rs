@@ -8,6 +8,8 @@ use crate::scaling::IdleClock;
 pub struct ScalerStatus {
     pub health: Health,
     pub sleep_at: Moment,
+    /// `sleep_at` has come, and the count is still above zero.
+    pub is_sleep_due: bool,
     pub has_authority: bool,
     /// Set while the workload is awake, in the replica that would put it to sleep.
     pub idle_clock: Option<IdleClock>,

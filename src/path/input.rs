@@ -14,6 +14,8 @@ pub struct PathInput {
     pub idle_after: Timeout,
     /// Requests wait, or the count is above zero.
     pub is_wanted: bool,
+    /// The count is above zero, and the scaler means to write zero now.
+    pub is_sleep_due: bool,
     pub has_open_requests: bool,
     /// The latest use that requests, companions or counters have shown.
     pub last_used: Moment,

@@ -46,6 +46,8 @@ pub struct Decision {
     pub reached: Option<PathReason>,
     /// Until when new connections go past wakegate. `NEVER` while there is no end in sight.
     pub direct_until: Moment,
+    /// A pod that is called ready now would get callers that go past wakegate.
+    pub selects_pods: bool,
     /// Pods that were seen by then may have connections that go past wakegate.
     pub exposed_until: Moment,
     /// Some of those pods have been Direct by choice, so they sleep only on quiet counters.
@@ -84,6 +86,7 @@ impl Switch {
             transition: Transition { from: steering, to: steering },
             reached: None,
             direct_until: Moment::NEVER,
+            selects_pods: !steering.is_diverted && input.pods.selected > 0,
             exposed_until,
             was_direct: self.was_direct,
             idle_at: None,
@@ -188,7 +191,12 @@ impl Switch {
                 return Some(PathReason::Starting);
             }
             if pods.serving == 0 {
-                return Some(PathReason::NoPodReady);
+                // A pod may still become ready between the write of zero and its deletion.
+                let is_ending = input.is_sleep_due || (is_diverted && !input.is_wanted);
+                return match is_ending && pods.selected > 0 {
+                    true => proxied.or(Some(PathReason::MayBeIdle)),
+                    false => Some(PathReason::NoPodReady),
+                };
             }
         }
         if !sleeps {
@@ -264,7 +272,7 @@ impl Decision {
     /// later, which they find when it comes.
     pub fn for_others(self) -> impl PartialEq {
         let needs_counters = (self.was_direct, self.needs_counter_check, self.idle_at.is_some());
-        (self.direct_until, self.exposed_until, needs_counters)
+        (self.direct_until, self.selects_pods, self.exposed_until, needs_counters)
     }
 
     /// Whether a time has come. If not, the switch is asked again then.

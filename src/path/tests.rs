@@ -41,6 +41,7 @@ impl Run {
             ready_comes_early: false,
             idle_after: Timeout::After(IDLE),
             is_wanted: false,
+            is_sleep_due: false,
             has_open_requests: false,
             last_used: Moment::START,
             counters: Access::Readable,
@@ -116,6 +117,21 @@ fn a_request_ends_proxied_and_open_work_stays_listed() {
     (run.input.has_open_requests, run.input.last_used) = (false, at(run.second));
     run.wait(1);
     assert_eq!(run.steps, [(3, HOLDING), (8, DRAINING), (33, DIRECT)]);
+}
+
+#[test]
+fn a_pod_that_is_not_ready_is_diverted_from_before_its_sleep_until_it_stops() {
+    let mut run = Run::new(HOLDING, 0);
+    (run.input.pods.selected, run.input.is_wanted) = (1, true);
+    assert!(run.wait(10).selects_pods);
+    run.input.is_sleep_due = true;
+    let decision = run.wait(10);
+    assert!(!decision.selects_pods && decision.direct_until == at(1_005));
+    (run.input.is_sleep_due, run.input.is_wanted) = (false, false);
+    run.wait(10);
+    run.input.pods.selected = 0;
+    run.wait(1);
+    assert_eq!(run.steps, [(10, PROXIED), (30, HOLDING)]);
 }
 
 #[test]

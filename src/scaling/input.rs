@@ -56,6 +56,7 @@ impl ScalerInput {
             },
             direct: DirectTraffic {
                 until: self.direct.until.max(other.direct.until),
+                may_begin: self.direct.may_begin || other.direct.may_begin,
                 busy_at: self.direct.busy_at.max(other.direct.busy_at),
                 quiet_at: self.direct.quiet_at.into_iter().chain(other.direct.quiet_at).min(),
             },
@@ -69,6 +70,8 @@ impl ScalerInput {
 pub struct DirectTraffic {
     /// Until when new connections go past it.
     pub until: Moment,
+    /// They would again as soon as a pod is called ready.
+    pub may_begin: bool,
     /// When the pods' counters last showed use.
     pub busy_at: Moment,
     /// Up to when they show that there is none. `None` if no pod needs them.

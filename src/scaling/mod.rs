@@ -258,12 +258,13 @@ impl Scaler {
         self.permitted_sleep_at(policy, input, now) <= now
     }
 
-    /// Like [`Self::sleep_at`], but a sleep for idleness that is due waits for quiet counters.
+    /// Like [`Self::sleep_at`], but a sleep that is due waits until no caller can reach a pod
+    /// directly, and one for idleness also for quiet counters.
     fn permitted_sleep_at(&self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> Moment {
         let due = self.sleep_at(policy, input, now);
         let is_ordered = input.paused_since.or(input.sleep_ordered).is_some();
         let is_quiet = shows_quiet(input.direct.quiet_at, due.before(SAMPLE_AGE), now);
-        let is_permitted = now < due || is_ordered || is_quiet;
+        let is_permitted = now < due || (!input.direct.may_begin && (is_ordered || is_quiet));
         if is_permitted { due } else { Moment::NEVER }
     }
 

@@ -221,13 +221,30 @@ fn a_wake_that_shows_in_no_pod_is_noticed_soon_after_a_sleep() {
 #[test]
 fn a_sleep_waits_until_no_caller_goes_past_and_recent_counters_are_quiet() {
     let mut bench = Bench::new(1);
-    bench.seen.direct = DirectTraffic { until: Moment::NEVER, busy_at: at(0), quiet_at: None };
+    bench.seen.direct = DirectTraffic { until: Moment::NEVER, ..DirectTraffic::default() };
     bench.run_until(500);
-    bench.seen.direct = DirectTraffic { until: at(500), busy_at: at(520), quiet_at: Some(at(565)) };
+    bench.seen.direct = DirectTraffic {
+        until: at(500),
+        may_begin: false,
+        busy_at: at(520),
+        quiet_at: Some(at(565)),
+    };
     bench.run_until(600);
     bench.seen.direct.quiet_at = Some(at(595));
     bench.run_until(700);
     assert_eq!(bench.writes, [(at(600), 0)]);
+}
+
+#[test]
+fn no_sleep_begins_while_a_pod_could_get_direct_callers() {
+    for sleep_ordered in [None, Some(at(0))] {
+        let mut bench = Bench::new(1);
+        (bench.seen.direct.may_begin, bench.seen.sleep_ordered) = (true, sleep_ordered);
+        bench.run_until(500);
+        bench.seen.direct.may_begin = false;
+        bench.run_until(600);
+        assert_eq!(bench.writes, [(at(500), 0)]);
+    }
 }
 
 #[test]

@@ -68,7 +68,8 @@ impl ServiceController {
             self.notify_scaler();
         }
         let since = path.stop_ordered.insert(former.map_or(now, |it| it.start)..now).start;
-        let is_diverted = path.direct_traffic(spec, endpoints).until <= now;
+        let direct = path.direct_traffic(spec, endpoints);
+        let is_diverted = direct.until <= now && !direct.may_begin;
         let is_overdue = !is_diverted && since + DIVERT_TIMEOUT <= now;
         if is_overdue {
             tracing::warn!(service = %self.service.id, "stopping its pods, though callers still go past wakegate");

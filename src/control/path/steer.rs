@@ -104,7 +104,8 @@ impl<'a> PathLoop<'a> {
     fn input(&mut self, in_place: InPlace, observed: ObservedPath, now: Moment) -> PathInput {
         let controller = self.controller;
         let usage = controller.scaler_input();
-        let (phase, floor) = controller.with_scaler_status(|it| (it.health.phase, it.floor));
+        let (phase, floor, is_sleep_due) =
+            controller.with_scaler_status(|it| (it.health.phase, it.floor, it.is_sleep_due));
         let may_sleep = floor == 0 && controller.leadership().is_some_and(|it| it.may_scale_up());
         if self.check.last_change != usage.last_change {
             self.check = Check { last_change: usage.last_change, ..Check::default() };
@@ -126,6 +127,7 @@ impl<'a> PathLoop<'a> {
                     .filter(|it| it.floor() == 0)
                     .map_or(Timeout::Never, |it| it.idle_after),
                 is_wanted: usage.waiting > 0 || matches!(phase, Some(Phase::Waking | Phase::Awake)),
+                is_sleep_due,
                 has_open_requests: usage.active > 0,
                 last_used: usage.last_used.max(companions).max(path.meter.in_use_at),
                 counters: path.access(now),

@@ -62,8 +62,10 @@ pub async fn follow(member: &Arc<ServiceController>, place: &Membership, groups:
 fn take_over(member: &ServiceController, view: Option<Arc<GroupView>>) {
     let (of_group, awake_since) =
         view.as_ref().map_or((None, Moment::START), |it| (it.phase, it.awake_since));
+    let is_sleep_due = view.as_ref().is_some_and(|it| it.is_sleep_due);
     member.follow_group(view);
-    let former = member.with_scaler_status(|status| status.health.phase);
+    let (former, was_sleep_due) =
+        member.with_scaler_status(|it| (it.health.phase, it.is_sleep_due));
     let has_served = former == Some(Phase::Awake) || member.with_endpoints(|it| it.is_serving());
     let phase = of_group.map(|phase| match phase {
         Phase::Waking | Phase::Awake if has_served => Phase::Awake,
@@ -72,7 +74,9 @@ fn take_over(member: &ServiceController, view: Option<Arc<GroupView>>) {
     });
     if phase != former {
         phases::time(member, former, phase, awake_since);
-        member.with_scaler_status(|status| status.health.phase = phase);
+    }
+    if (phase, is_sleep_due) != (former, was_sleep_due) {
+        member.with_scaler_status(|it| (it.health.phase, it.is_sleep_due) = (phase, is_sleep_due));
         member.notify_scaler();
     }
 }

@@ -249,7 +249,10 @@ impl<'a> Workload<'a> {
         let (Self { scaler, scale, read_fault, write_fault, .. }, now) = (self, clock::now());
         let faults = [read_fault, &scale.scale_down_veto, write_fault, &self.conflict, other];
         let phase = scaler.phase();
-        let former_phase = self.controller.with_scaler_status(|status| status.health.phase);
+        let sleep_at = scaler.sleep_at(policy, input, now);
+        let is_sleep_due = sleep_at <= now && scaler.replicas() > Some(0);
+        let (former_phase, was_sleep_due) =
+            self.controller.with_scaler_status(|it| (it.health.phase, it.is_sleep_due));
         if former_phase != phase {
             if let Some(took) =
                 phases::time(self.controller, former_phase, phase, scaler.awake_since())
@@ -260,7 +263,9 @@ impl<'a> Workload<'a> {
                     self.controller.record(EventReason::Awake, message);
                 }
             }
-            // The path follows the phase.
+        }
+        if (former_phase, was_sleep_due) != (phase, is_sleep_due) {
+            // The path follows both.
             self.controller.notify_scaler();
         }
         self.controller.with_scaler_status(|status| {
@@ -272,7 +277,7 @@ impl<'a> Workload<'a> {
                 observed: self.commands.observed.clone(),
                 path: None,
             };
-            status.sleep_at = scaler.sleep_at(policy, input, now);
+            (status.sleep_at, status.is_sleep_due) = (sleep_at, is_sleep_due);
             status.floor = scaler.replicas().filter(|_| input.forbids_scale_down).unwrap_or(0);
             status.has_authority = input.authority.is_some();
             let is_in_charge = status.has_authority && scaler.replicas() > Some(0);
@@ -285,8 +290,8 @@ impl<'a> Workload<'a> {
         });
         if let Some(group) = &self.controller.group {
             let spec = self.controller.with_spec(Clone::clone);
-            let sleep_at = scaler.sleep_at(policy, input, now);
-            group.publish(GroupView { spec, phase, awake_since: scaler.awake_since(), sleep_at });
+            let awake_since = scaler.awake_since();
+            group.publish(GroupView { spec, phase, awake_since, sleep_at, is_sleep_due });
         }
     }
 

@@ -237,7 +237,7 @@ async fn a_diverted_service_becomes_a_front_without_the_key_and_moves_back() {
     let shop = Api::with_controllers().app("shop").running([pod.ready()]).in_place(spec);
     let [_leader] = shop.api.replicas().await;
     shop.shows("/path", "Proxied").await;
-    assert!(shop.get("services")["spec"]["selector"]["wakegate.dev/diverted"].is_string());
+    assert!(shop.is_diverted());
 
     let yaml = shop.output("enable shop").await;
     assert!(!yaml.contains("diverted") && !yaml.contains("wakegate.dev/leave"), "{yaml}");

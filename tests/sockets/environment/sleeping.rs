@@ -48,6 +48,22 @@ async fn dependencies_stop_last_and_a_request_through_any_replica_brings_every_c
 }
 
 #[tokio::test]
+async fn members_whose_pods_may_yet_become_ready_are_diverted_before_they_stop() {
+    let preview = Preview::new().enabled(json!({"idleAfter": "1s"}));
+    let Preview { api, web, db, .. } = &preview;
+    let [page, data] = [Pod::listening(), Pod::listening()];
+    web.list([page.starting()]);
+    db.list([data.starting()]);
+    api.inject(Verb::Patch, "services", Fault::Delay(secs(1)));
+    let [_gate] = api.replicas().await;
+    for (member, pod) in [(web, &page), (db, &data)] {
+        member.is_scaled_to(0).await;
+        assert!(member.is_diverted(), "{}", member.name);
+        member.ends(pod);
+    }
+}
+
+#[tokio::test]
 async fn a_dependency_whose_callers_cannot_be_diverted_stops_all_the_same() {
     let preview = Preview::new().enabled(json!({"idleAfter": "1s"}));
     let [data, job] = Pod::several();

@@ -8,8 +8,6 @@ use std::net::SocketAddr;
 
 use crate::support::*;
 
-const DIVERTED: &str = "wakegate.dev/diverted";
-
 fn shop(spec: Value, pods: impl IntoIterator<Item = Listed>) -> App {
     Api::with_controllers().app("shop").running(pods).in_place(spec)
 }
@@ -27,10 +25,6 @@ impl App {
             status["path"] == path && status["pathReason"] == reason
         })
         .await;
-    }
-
-    fn is_diverted(&self) -> bool {
-        !self.get("services")["spec"]["selector"][DIVERTED].is_null()
     }
 
     fn own_slice(&self) -> Option<Value> {

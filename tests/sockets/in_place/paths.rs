@@ -112,6 +112,22 @@ async fn an_order_to_sleep_goes_through_proxied_and_needs_no_counters() {
 }
 
 #[tokio::test]
+async fn a_pod_that_becomes_ready_as_it_is_put_to_sleep_gets_no_caller() {
+    let pod = Pod::listening();
+    let shop = shop(scaled("1s"), [pod.starting()]);
+    shop.api.inject(Verb::Patch, "services", Fault::Delay(secs(1)));
+    let replica = shop.api.counting_replica().await;
+    shop.is_scaled_to(0).await;
+    assert!(shop.is_diverted());
+    throughout(secs(2), "it stays diverted", async || shop.is_diverted()).await;
+    shop.list([pod.ready()]);
+    throughout(A_WHILE, "the pod gets no caller", async || shop.destination().ip() == replica.ip)
+        .await;
+    shop.list([pod.terminating()]);
+    shop.has_path("Holding", "NoPodReady").await;
+}
+
+#[tokio::test]
 async fn pods_that_wakegate_cannot_reach_are_not_diverted() {
     let pod = Pod::new();
     let shop = shop(never_bypassed("1s"), [pod.ready()]);

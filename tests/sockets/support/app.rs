@@ -12,6 +12,7 @@ use super::process::Wakegate;
 use super::wait::eventually;
 
 pub const NAMESPACE: &str = "team-a";
+pub const DIVERTED: &str = "wakegate.dev/diverted";
 /// The host of the app called `shop`, which requests go to unless they name another.
 pub const HOST: &str = "shop.test";
 
@@ -78,6 +79,10 @@ impl App {
         merge(&mut spec, &json!({"service": self.name}));
         self.put("wakegate.dev/v1alpha1", "Activation", json!({"spec": spec}));
         self
+    }
+
+    pub fn is_diverted(&self) -> bool {
+        !self.get("services")["spec"]["selector"][DIVERTED].is_null()
     }
 
     /// Where kube-proxy would send a new connection to the Service's port `main`, sorted.

@@ -26,7 +26,7 @@ pub use serde_json::{Value, json};
 pub use tokio::time::sleep;
 
 pub use self::api::{Api, Expiry, Fault, Verb};
-pub use self::app::{App, HOST, NAMESPACE, scaled, serve, serve_with};
+pub use self::app::{App, DIVERTED, HOST, NAMESPACE, scaled, serve, serve_with};
 pub use self::client::{Call, Connection, Pending, Protocol, Streaming, piped};
 pub use self::fleet::{FRONT, INSTALL, Replica, fronted, fronted_shop};
 pub use self::host::Host;

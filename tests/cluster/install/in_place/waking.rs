@@ -59,6 +59,23 @@ async fn wakes_through(app: &App, traefik: &Traefik) {
     goes_direct(app, SteadyLoad::every(callers::PERIOD, traefik.address)).await;
 }
 
+#[tokio::test]
+async fn a_pod_that_kubernetes_has_yet_to_call_ready_is_diverted_for_its_sleep() {
+    let values = json!({"replicaCount": 0, "readinessProbe": {"initialDelaySeconds": 3_600}});
+    let mut changes = idle_after(IDLE);
+    changes["probe"] = json!({"mode": "eager"});
+    let app = App::start(&install::shared().await, values, changes).await;
+    let load = app.load().await;
+    load.until_steady().await;
+    load.all_served().await;
+    app.until_asleep().await;
+    let diverted = async || {
+        let events = app.namespace.kubectl("get events --field-selector reason=Proxied").await;
+        events.contains("It may be idle").then_some(())
+    };
+    crate::harness::eventually("the Event of the switch to Proxied", diverted).await;
+}
+
 /// Kubernetes calls such a pod ready for longer than a switch takes before it listens.
 fn unprobed(replicas: usize) -> Value {
     json!({"replicaCount": replicas, "readinessProbe": null, "livenessProbe": null, "listenAfterMs": 15_000})
