@@ -147,7 +147,10 @@ impl Endpoints {
                 && tracked.state() == EndpointState::Ready
                 && entry.is_some_and(|it| it.endpoint.is_in_service());
             let is_selected = |it| selects_stopping || it != Condition::Terminating;
-            counts.selected += u32::from(condition.is_some_and(is_selected));
+            let is_selected = condition.is_some_and(is_selected);
+            counts.selected += u32::from(is_selected);
+            counts.scaled_away +=
+                u32::from(is_selected && entry.is_some_and(|it| it.is_scaled_away));
             counts.ready += u32::from(condition == Some(Condition::Ready));
             counts.serving += u32::from(is_serving);
             let seen = tracked.may_have_callers().then_some(tracked.first_seen);

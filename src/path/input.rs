@@ -29,6 +29,8 @@ pub struct PathInput {
 pub struct PodCounts {
     /// Those that the selector could send callers to, now or once they are ready.
     pub selected: u32,
+    /// Those of them that a sleep is about to end.
+    pub scaled_away: u32,
     /// Those that the platform calls ready.
     pub ready: u32,
     /// Those of them that wakegate would send a request to. None are during a sleep.

@@ -192,8 +192,8 @@ impl Switch {
             }
             if pods.serving == 0 {
                 // A pod may still become ready between the write of zero and its deletion.
-                let is_ending = input.is_sleep_due || (is_diverted && !input.is_wanted);
-                return match is_ending && pods.selected > 0 {
+                let is_due = input.is_sleep_due && pods.selected > 0;
+                return match is_due || (is_diverted && pods.scaled_away > 0) {
                     true => proxied.or(Some(PathReason::MayBeIdle)),
                     false => Some(PathReason::NoPodReady),
                 };

@@ -56,7 +56,8 @@ impl Run {
 
     fn set_ready(&mut self, ready: u32) {
         let oldest = (ready > 0).then_some(at(self.second));
-        self.input.pods = PodCounts { selected: ready, ready, serving: ready, oldest };
+        self.input.pods =
+            PodCounts { selected: ready, scaled_away: 0, ready, serving: ready, oldest };
     }
 
     fn settle(&mut self) -> Decision {
@@ -127,9 +128,9 @@ fn a_pod_that_is_not_ready_is_diverted_from_before_its_sleep_until_it_stops() {
     run.input.is_sleep_due = true;
     let decision = run.wait(10);
     assert!(!decision.selects_pods && decision.direct_until == at(1_005));
-    (run.input.is_sleep_due, run.input.is_wanted) = (false, false);
+    (run.input.is_sleep_due, run.input.pods.scaled_away) = (false, 1);
     run.wait(10);
-    run.input.pods.selected = 0;
+    run.set_ready(0);
     run.wait(1);
     assert_eq!(run.steps, [(10, PROXIED), (30, HOLDING)]);
 }

@@ -31,6 +31,8 @@ const BUSY_RECHECK: Duration = Duration::from_secs(5);
 const QUIET_RECHECK: Duration = Duration::from_secs(300);
 /// How long a pause, or an order to sleep, waits for open requests before it writes zero.
 const PAUSE_DRAIN: Duration = Duration::from_secs(30);
+/// How long a stop waits for a switch, which a tool that puts the selector back can keep from ending.
+pub const DIVERT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The span of the load that is reported to KEDA: the time between two polls of an HPA.
 const REPORTED_WINDOW: Duration = Duration::from_secs(15);
 /// How long KEDA gets to act on a wake before wakegate writes the first pod itself.
@@ -258,14 +260,18 @@ impl Scaler {
         self.permitted_sleep_at(policy, input, now) <= now
     }
 
-    /// Like [`Self::sleep_at`], but a sleep that is due waits until no caller can reach a pod
-    /// directly, and one for idleness also for quiet counters.
+    /// Like [`Self::sleep_at`], but a sleep that is due waits for the pods to be diverted, and one
+    /// for idleness also for quiet counters.
     fn permitted_sleep_at(&self, policy: &ScalePolicy, input: &ScalerInput, now: Moment) -> Moment {
         let due = self.sleep_at(policy, input, now);
-        let is_ordered = input.paused_since.or(input.sleep_ordered).is_some();
+        let ordered = input.paused_since.or(input.sleep_ordered);
         let is_quiet = shows_quiet(input.direct.quiet_at, due.before(SAMPLE_AGE), now);
-        let is_permitted = now < due || (!input.direct.may_begin && (is_ordered || is_quiet));
-        if is_permitted { due } else { Moment::NEVER }
+        match ordered {
+            _ if now < due => due,
+            None if !is_quiet => Moment::NEVER,
+            _ if input.direct.may_begin => ordered.unwrap_or(due) + DIVERT_TIMEOUT,
+            _ => due,
+        }
     }
 
     /// The earliest time at which the workload could be due to sleep.

@@ -236,15 +236,17 @@ fn a_sleep_waits_until_no_caller_goes_past_and_recent_counters_are_quiet() {
 }
 
 #[test]
-fn no_sleep_begins_while_a_pod_could_get_direct_callers() {
-    for sleep_ordered in [None, Some(at(0))] {
+fn a_sleep_waits_up_to_30_seconds_for_a_pod_that_could_get_direct_callers() {
+    let sleeps_at = |sleep_ordered, diverted_at| {
         let mut bench = Bench::new(1);
         (bench.seen.direct.may_begin, bench.seen.sleep_ordered) = (true, sleep_ordered);
-        bench.run_until(500);
+        bench.run_until(diverted_at);
         bench.seen.direct.may_begin = false;
         bench.run_until(600);
-        assert_eq!(bench.writes, [(at(500), 0)]);
-    }
+        bench.writes[0].0
+    };
+    assert_eq!([10, 500].map(|it| sleeps_at(Some(at(0)), it)), [at(10), at(30)]);
+    assert_eq!([70, 500].map(|it| sleeps_at(None, it)), [at(70), at(90)]);
 }
 
 #[test]

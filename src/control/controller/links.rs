@@ -10,10 +10,8 @@ use crate::control::group::{self, GroupView};
 use crate::control::usage::Usage;
 use crate::model::{Moment, Name, Phase, Role};
 use crate::pool::Service;
-use crate::scaling::CompanionUsage;
+use crate::scaling::{CompanionUsage, DIVERT_TIMEOUT};
 
-/// How long a stop waits for a switch, which a tool that puts the selector back can keep from ending.
-const DIVERT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A longer gap between two orders restarts that wait, as the API or the lead was lost in between.
 const MAX_ORDER_GAP: Duration = Duration::from_secs(5);
 

@@ -52,11 +52,14 @@ async fn members_whose_pods_may_yet_become_ready_are_diverted_before_they_stop()
     let preview = Preview::new().enabled(json!({"idleAfter": "1s"}));
     let Preview { api, web, db, .. } = &preview;
     let [page, data] = [Pod::listening(), Pod::listening()];
-    web.list([page.starting()]);
-    db.list([data.starting()]);
+    let members = [(web, &page), (db, &data)];
+    for (member, pod) in members {
+        member.patch("deployments", json!({"spec": {"template": {"spec": pod.manifest["spec"]}}}));
+        member.list([pod.starting()]);
+    }
     api.inject(Verb::Patch, "services", Fault::Delay(secs(1)));
-    let [_gate] = api.replicas().await;
-    for (member, pod) in [(web, &page), (db, &data)] {
+    let _gate = api.counting_replica().await;
+    for (member, pod) in members {
         member.is_scaled_to(0).await;
         assert!(member.is_diverted(), "{}", member.name);
         member.ends(pod);

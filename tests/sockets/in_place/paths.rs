@@ -115,10 +115,12 @@ async fn an_order_to_sleep_goes_through_proxied_and_needs_no_counters() {
 async fn a_pod_that_becomes_ready_as_it_is_put_to_sleep_gets_no_caller() {
     let pod = Pod::listening();
     let shop = shop(scaled("1s"), [pod.starting()]);
+    shop.patch("deployments", json!({"spec": {"template": {"spec": pod.manifest["spec"]}}}));
     shop.api.inject(Verb::Patch, "services", Fault::Delay(secs(1)));
     let replica = shop.api.counting_replica().await;
     shop.is_scaled_to(0).await;
     assert!(shop.is_diverted());
+    shop.has_path("Proxied", "MayBeIdle").await;
     throughout(secs(2), "it stays diverted", async || shop.is_diverted()).await;
     shop.list([pod.ready()]);
     throughout(A_WHILE, "the pod gets no caller", async || shop.destination().ip() == replica.ip)
