@@ -49,7 +49,7 @@ async fn dependencies_stop_last_and_a_request_through_any_replica_brings_every_c
 
 #[tokio::test]
 async fn members_whose_pods_may_yet_become_ready_are_diverted_before_they_stop() {
-    let preview = Preview::new().enabled(json!({"idleAfter": "1s"}));
+    let preview = Preview::new().enabled(json!({"idleAfter": "1s", "bypass": {"mode": "auto"}}));
     let Preview { api, web, db, .. } = &preview;
     let [page, data] = [Pod::listening(), Pod::listening()];
     let members = [(web, &page), (db, &data)];
