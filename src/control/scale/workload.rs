@@ -253,15 +253,14 @@ impl<'a> Workload<'a> {
         let is_sleep_due = sleep_at <= now && scaler.replicas() > Some(0);
         let (former_phase, was_sleep_due) =
             self.controller.with_scaler_status(|it| (it.health.phase, it.is_sleep_due));
-        if former_phase != phase {
-            if let Some(took) =
+        if former_phase != phase
+            && let Some(took) =
                 phases::time(self.controller, former_phase, phase, scaler.awake_since())
-            {
-                self.controller.with_scaler_status(|status| status.undone_wakes = 0);
-                if input.authority.is_some() {
-                    let message = format!("awake after {}", HumanDuration(took));
-                    self.controller.record(EventReason::Awake, message);
-                }
+        {
+            self.controller.with_scaler_status(|status| status.undone_wakes = 0);
+            if input.authority.is_some() {
+                let message = format!("awake after {}", HumanDuration(took));
+                self.controller.record(EventReason::Awake, message);
             }
         }
         if (former_phase, was_sleep_due) != (phase, is_sleep_due) {
